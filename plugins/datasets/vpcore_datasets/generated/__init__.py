@@ -1,0 +1,1 @@
+"""Data that is made as it is asked for."""

@@ -1,0 +1,54 @@
+"""MNIST's images, from a folder or through torchvision's download."""
+
+import gzip
+import sys
+import zlib
+from contextlib import redirect_stdout
+from pathlib import Path
+
+import numpy as np
+
+from vpcore import UserError
+from vpcore_datasets.cache import cache_folder
+
+SIDE = 28
+_HEADER = 16
+
+
+def read_digits(root: Path | None, part: str) -> np.ndarray:
+    """`[digits, 28, 28]` of the part `"train"` or `"t10k"`, packed or unpacked."""
+    name = f"{part}-images-idx3-ubyte"
+    if root is None:
+        root = cache_folder()
+        if not _find(root, name):
+            _download(root)
+    path = _find(root, name)
+    if path is None:
+        raise UserError(
+            f"{root} has no {name} or {name}.gz, by itself or in MNIST/raw. "
+            "Set data.path to the folder of MNIST's files, or leave it out to download them."
+        )
+    try:
+        data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        count = int.from_bytes(data[4:8], "big")
+        return np.frombuffer(data, np.uint8, offset=_HEADER).reshape(count, SIDE, SIDE)
+    except (OSError, EOFError, ValueError, zlib.error) as error:
+        raise UserError(f"{path} is damaged ({error}). Get MNIST again.") from None
+
+
+def _find(root: Path, name: str) -> Path | None:
+    folders = [root, root / "raw", root / "MNIST" / "raw"]
+    names = [name, name.replace("-idx", ".idx"), f"{name}.gz"]
+    return next((folder / n for folder in folders for n in names if (folder / n).is_file()), None)
+
+
+def _download(root: Path) -> None:
+    from torchvision.datasets import MNIST
+
+    try:
+        with redirect_stdout(sys.stderr):
+            MNIST(root, download=True)
+    except (OSError, RuntimeError):
+        raise UserError(
+            "MNIST could not be downloaded. Give the folder of its files with --set data.path=FOLDER."
+        ) from None

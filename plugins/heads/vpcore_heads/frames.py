@@ -1,0 +1,58 @@
+"""The head for frames."""
+
+from typing import Literal
+
+import attrs
+import torch
+from torch import Tensor, nn
+
+from vpcore import UserError, layers
+from vpcore.bounds import Natural
+from vpcore.components import Head, Score, Site
+from vpcore.signals import features
+from vpcore_heads.common import doublings, squared_error
+
+
+class FrameHead(Head):
+    """Frames, learnt by their mean squared error.
+
+    Its one layer is a 3x3 convolution, or a 4x4 transposed one if its input has half the frames' size.
+    """
+
+    @attrs.frozen(kw_only=True)
+    class Options:
+        project: bool = True
+        """False if the input is a frame already, and needs no layer."""
+        activation: Literal["sigmoid", "none"] = "sigmoid"
+        """What squashes the output."""
+        channels: tuple[Natural, ...] = ()
+        """Forecast only these channels of the stream, counted from 0; by default all."""
+
+    def __init__(self, options: Options, site: Site) -> None:
+        super().__init__()
+        stream, (width, rows, columns), growth = site.target("image"), site.maps(), doublings(site)
+        if max(options.channels, default=0) >= stream.channels:
+            raise UserError(f"can pick only the channels 0 to {stream.channels - 1}")
+        if growth > options.project or (width != stream.channels and not options.project):
+            takes = "maps of the frames' size, or half of it" if options.project else f"frames, {stream}"
+            raise UserError(f"takes {takes}")
+        self.options, self.gaps = options, stream.missing
+        channels = len(options.channels) or stream.channels
+        block = layers.up_block if growth else layers.conv_block
+        self.layer = layers.Framewise(*block(width, channels, "none", "none") if options.project else ())
+        self.squash = nn.Sequential(*layers.activation(options.activation))
+        self.output = features(channels, rows << growth, columns << growth)
+        self.result = attrs.evolve(stream, shape=(channels, *stream.shape[1:]))
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        x = layers.join(*inputs)
+        # bfloat16 has too few values between 0.5 and 1 for an 8-bit picture.
+        return self.squash(layers.full_precision(self.layer(x) if self.options.project else self.expected(x)))
+
+    def expected(self, truth: Tensor) -> Tensor:
+        if not self.options.channels:
+            return truth
+        return torch.stack([truth[:, :, channel] for channel in self.options.channels], dim=2)
+
+    def loss(self, output: Tensor, truth: Tensor) -> Score:
+        return squared_error(output, self.expected(truth), gaps=self.gaps)

@@ -1,0 +1,31 @@
+"""Metrics. Each name fixes one convention."""
+
+from vpcore import hookimpl
+
+
+@hookimpl
+def vpcore_metrics() -> dict[str, str]:
+    """For frames, fields, keypoints, masks and poses."""
+    return {
+        "mse": "vpcore_metrics.errors:Mse",
+        "mae": "vpcore_metrics.errors:Mae",
+        "mse_sum": "vpcore_metrics.errors:MseSum",
+        "mae_sum": "vpcore_metrics.errors:MaeSum",
+        "psnr": "vpcore_metrics.errors:Psnr",
+        "ssim": "vpcore_metrics.ssim:Ssim",
+        "ssim_vpsuite": "vpcore_metrics.ssim:SsimVpsuite",
+        "lpips": "vpcore_metrics.perceptual:Lpips",
+        "lpips_vgg": "vpcore_metrics.perceptual:LpipsVgg",
+        "csi": "vpcore_metrics.thresholds:Csi",
+        "crps": "vpcore_metrics.spread:Crps",
+        "diversity": "vpcore_metrics.spread:Diversity",
+        "mpjpe": "vpcore_metrics.joints:Mpjpe",
+        "position_error": "vpcore_metrics.joints:PositionError",
+        "pck": "vpcore_metrics.joints:Pck",
+        "pdj": "vpcore_metrics.joints:Pdj",
+        "ap": "vpcore_metrics.joints:AveragePrecision",
+        "ar": "vpcore_metrics.joints:AverageRecall",
+        "accuracy": "vpcore_metrics.masks:Accuracy",
+        "class_accuracy": "vpcore_metrics.masks:ClassAccuracy",
+        "iou": "vpcore_metrics.masks:Iou",
+    }

@@ -1,0 +1,93 @@
+"""LPIPS (Zhang et al., 2018), with the linear heads of the `lpips` package."""
+
+import sys
+import warnings
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any, ClassVar
+
+import attrs
+import torch
+from torch import Tensor
+
+from vpcore import UserError
+from vpcore.components import Metric, Score
+from vpcore.signals import Signal
+
+SMALLEST_SIDE = 32
+
+
+class Lpips(Metric):
+    """LPIPS 0.1 with AlexNet, on images scaled to -1 to 1, with grey repeated to three channels."""
+
+    kinds = ("image",)
+    in_validation = False
+    net: ClassVar[str] = "alex"
+    published: ClassVar[str] = "AlexNet_Weights"
+
+    @attrs.frozen(kw_only=True)
+    class Options:
+        weights: Path | None = None
+        """The backbone's weights under torchvision's names, as .pth or .safetensors.
+        By default torchvision downloads them."""
+
+    @classmethod
+    def objection(cls, options: Any, signal: Signal) -> str | None:
+        if signal.channels not in (1, 3) or min(signal.shape[1:]) < SMALLEST_SIDE:
+            return f"needs 1 or 3 channels, and {SMALLEST_SIDE} pixels a side"
+        return "cannot leave out missing values" if signal.missing else None
+
+    def __init__(self, options: Options, signal: Signal) -> None:
+        import lpips
+
+        super().__init__(options, signal)
+        stored = self._backbone(options.weights)
+        with warnings.catch_warnings(action="ignore"):  # of torchvision's old `pretrained` argument
+            self.model = lpips.LPIPS(net=self.net, pnet_rand=True, verbose=False)
+        own = self.model.net.state_dict()
+        # The package calls torchvision's "features.3.weight" "slice2.3.weight".
+        found = {name: stored.get(f"features.{name.partition('.')[2]}") for name in own}
+        if any(x is None or x.shape != own[name].shape for name, x in found.items()):
+            raise UserError(f"{options.weights} does not hold the weights of torchvision's {self.net}")
+        self.model.net.load_state_dict(found)
+        self.model.requires_grad_(False).to(memory_format=torch.channels_last)
+
+    def _backbone(self, path: Path | None) -> dict[str, Tensor]:
+
+
+        import safetensors.torch
+        import torchvision
+
+        try:
+            if path is None:
+                with redirect_stdout(sys.stderr):
+                    return getattr(torchvision.models, self.published).IMAGENET1K_V1.get_state_dict()
+            if path.suffix == ".safetensors":
+                return safetensors.torch.load_file(path)
+            return dict(torch.load(path, "cpu", weights_only=True))
+        except Exception as error:
+            raise UserError(
+                f"cannot {f'read {path}' if path else 'download its backbone'} ({error}). Name a file "
+                "with --set metric.NAME.weights=FILE, or take it off the list in eval.metrics."
+            ) from None
+
+    def prepare(self, target: Tensor) -> list[Tensor]:
+        """Each layer's features, of unit length at every pixel."""
+        low = self.signal.range[0] if self.signal.range else 0.0
+        images = (2 * (target.flatten(0, 1) - low) / self.signal.peak - 1).expand(-1, 3, -1, -1)
+        model = self.model.to(target.device)
+        maps = model.net(model.scaling_layer(images).contiguous(memory_format=torch.channels_last))
+        return [x / (torch.linalg.vector_norm(x, dim=1, keepdim=True) + 1e-10) for x in maps]
+
+    def score(self, forecast: Tensor, target: list[Tensor]) -> Score:
+        layers = zip(self.model.lins, self.prepare(forecast), target, strict=True)
+        distances = [weigh((x - y).square().mean((2, 3), keepdim=True)) for weigh, x, y in layers]
+        value = torch.stack(distances).sum(0).reshape(forecast.shape[:2])
+        return Score(value, torch.ones_like(value))
+
+
+class LpipsVgg(Lpips):
+    """LPIPS 0.1 with VGG16, on images scaled to -1 to 1, with grey repeated to three channels."""
+
+    net = "vgg"
+    published = "VGG16_Weights"

@@ -1,0 +1,73 @@
+"""Structural similarity. The Gaussian window is two banded matrix products."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from vpcore.components import Metric, Score, masked_mean
+from vpcore.signals import Signal
+
+WINDOW, SIGMA = 11, 1.5
+C1, C2 = 0.01**2, 0.03**2
+PIXELS_AT_ONCE = 2**16
+"""On a CPU, pieces of this size keep all the intermediate maps in its cache."""
+
+
+def _band(length: int, like: Tensor) -> Tensor:
+    """`[length, length - 10]`: each column is the window at one position."""
+    steps = torch.arange(length, device=like.device)
+    offset = (steps[:, None] - steps[: length - WINDOW + 1] - WINDOW // 2).to(like.dtype)
+    bell = torch.exp(-0.5 * (offset / SIGMA).square()) * (offset.abs() <= WINDOW // 2)
+    return bell / bell.sum(0)
+
+
+class _Target(NamedTuple):
+    planes: Tensor
+    known: Tensor | None
+    """The windows without a missing value."""
+
+
+class Ssim(Metric):
+    """SSIM of Wang et al.: Gaussian window of 11, sigma 1.5, no padding, on the range 0 to 1."""
+
+    kinds = ("image",)
+    higher_is_better = True
+
+    @classmethod
+    def objection(cls, options: Any, signal: Signal) -> str | None:
+        return f"needs frames of {WINDOW} pixels a side" if min(signal.shape[1:]) < WINDOW else None
+
+    def _planes(self, x: Tensor) -> Tensor:
+        """`[planes, height, width]`, from 0 to 1."""
+        x = x.flatten(0, 2)
+        return (x - self.signal.range[0]) / self.signal.peak if self.signal.range else x
+
+    def prepare(self, target: Tensor) -> _Target:
+        planes = self._planes(target).contiguous()
+        if not self.signal.missing:
+            return _Target(planes, None)
+        gaps = torch.max_pool2d(planes.isnan().float(), WINDOW, 1)
+        return _Target(planes.nan_to_num(), (gaps == 0).unflatten(0, target.shape[:3]))
+
+    def score(self, forecast: Tensor, target: _Target) -> Score:
+        planes = self._planes(forecast).contiguous()
+        height, width = planes.shape[1:]
+        rows, columns = _band(height, planes).T.contiguous(), _band(width, planes)
+        count = max(1, PIXELS_AT_ONCE // (height * width)) if planes.is_cpu else len(planes)
+        pieces = []
+        for x, y in zip(planes.split(count), target.planes.split(count), strict=True):
+            # The two variances are only ever added, so one blur serves both.
+            moments = torch.stack([x, y, torch.addcmul(x * x, y, y), x * y])
+            mean_x, mean_y, squares, product = rows @ (moments @ columns)
+            both, each = mean_x * mean_y, torch.addcmul(mean_x * mean_x, mean_y, mean_y)
+            index = (both + C1 / 2) * (product - both + C2 / 2) / ((each + C1) * (squares - each + C2))
+            pieces.append(index.mean((1, 2)) if target.known is None else index)
+        return masked_mean(4 * torch.cat(pieces).unflatten(0, forecast.shape[:3]), target.known)
+
+
+class SsimVpsuite(Ssim):
+    """vp-suite's SSIM: that of Wang et al. after images are mapped to (x + 1) / 2, which flatters."""
+
+    def _planes(self, x: Tensor) -> Tensor:
+        return (super()._planes(x) + 1) / 2

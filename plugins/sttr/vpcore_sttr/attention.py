@@ -1,0 +1,101 @@
+"""Transformer layers over tokens `[batch, time, joints, width]`. A frame is a single "joint"."""
+
+import math
+
+import attrs
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from vpcore import UserError, layers
+from vpcore.bounds import Count
+from vpcore.signals import Signal, features
+
+
+@attrs.frozen(kw_only=True)
+class TokenOptions:
+    """What the predictor and the posterior both need to know."""
+
+    width: Count | None = None
+    """Of a token; by default the input's own, or 128 for a map."""
+    heads: Count = 4
+    """Attention heads."""
+    window: Count | None = None
+    """The most ticks attended to; by default those of a training clip."""
+
+    def tokens(self, signal: Signal) -> Signal:
+        """The tokens of one step of this input."""
+        width = self.width or (128 if signal.is_map else signal.shape[-1])
+        return features(signal.channels if len(signal.shape) == 2 else 1, width)
+
+
+class Tokeniser(nn.Module):
+    """Turns steps into tokens, and adds learned positions, counted from the window's start."""
+
+    def __init__(self, signal: Signal, tokens: Signal, positions: int) -> None:
+        super().__init__()
+        self.joints, width = tokens.shape
+        self.values = math.prod(signal.shape) // self.joints
+        self.embed = nn.Identity() if self.values == width else nn.Linear(self.values, width)
+        self.positions = nn.Parameter(0.02 * torch.randn(positions, 1, width))
+
+    def forward(self, x: Tensor) -> Tensor:
+        # The residual stream adds up many small terms, so it stays in float32.
+        return layers.full_precision(self.embed(x.flatten(2).unflatten(2, (self.joints, -1))))
+
+    def placed(self, tokens: Tensor) -> Tensor:
+        """With positions."""
+        return tokens + self.positions[: tokens.shape[1]]
+
+
+class Attention(nn.Module):
+    """Multi-head self-attention along the second-last axis."""
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        if width % heads:
+            raise UserError(f"needs a width ({width}) that is a multiple of its heads ({heads})")
+        self.heads = heads
+        self.project = nn.Linear(width, 3 * width)
+        self.merge = nn.Linear(width, width)
+
+    def forward(self, x: Tensor, *, causal: bool) -> Tensor:
+        parts = self.project(x.flatten(0, 1)).unflatten(-1, (3, self.heads, -1))
+        query, key, value = (part.transpose(1, 2) for part in parts.unbind(2))
+        mixed = functional.scaled_dot_product_attention(query, key, value, is_causal=causal)
+        return self.merge(mixed.transpose(1, 2).flatten(2)).unflatten(0, (-1, x.shape[1]))
+
+
+class Mixer(nn.Module):
+    """Pre-norm residual attention over time and, side by side with it, over the joints of a step."""
+
+    def __init__(self, tokens: Signal, heads: int, *, causal: bool) -> None:
+        super().__init__()
+        joints, width = tokens.shape
+        self.causal = causal
+        self.norm = nn.LayerNorm(width)
+        self.temporal = Attention(width, heads)
+        self.spatial = Attention(width, heads) if joints > 1 else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        normed = self.norm(x)
+        x = x + self.temporal(normed.transpose(1, 2), causal=self.causal).transpose(1, 2)
+        return x if self.spatial is None else x + self.spatial(normed, causal=False)
+
+
+class FeedForward(nn.Module):
+    """A pre-norm residual MLP, which can read a latent beside each token."""
+
+    def __init__(self, width: int, ratio: int, latent: int = 0) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(width)
+        self.mlp = nn.Sequential(
+            nn.Linear(width + latent, ratio * width), nn.GELU(), nn.Linear(ratio * width, width)
+        )
+
+    def forward(self, x: Tensor, z: Tensor | None = None) -> Tensor:
+        """`z` is `[batch, time or 1, latent]`."""
+        normed = self.norm(x)
+        if z is not None:
+            normed = torch.cat([normed, z[:, :, None].expand(*x.shape[:3], -1)], dim=-1)
+        return x + self.mlp(normed)

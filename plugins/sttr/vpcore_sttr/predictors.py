@@ -1,0 +1,130 @@
+"""The deterministic transformer, and STTR's predictor."""
+
+from collections.abc import Callable
+from typing import Literal
+
+import attrs
+import torch
+from torch import Tensor, nn
+
+from vpcore import UserError, layers
+from vpcore.bounds import Depth
+from vpcore.components import RecurrentPredictor, Site, State
+from vpcore.signals import Signal, features
+from vpcore_sttr.attention import FeedForward, Mixer, Tokeniser, TokenOptions
+
+
+@attrs.frozen(kw_only=True)
+class TransformerOptions(TokenOptions):
+    """The ViT blocks."""
+
+    depth: Depth = 5
+    """How many ViT blocks."""
+    mlp_ratio: Depth = 4
+    """How many times wider than a token each MLP is."""
+
+
+class Transformer(RecurrentPredictor):
+    """Causal ViT blocks over one token a step, or the ST-Transformer over one token a joint.
+
+    Its state is the tokens in its window. Past the window, it slides and counts positions anew.
+    """
+
+    Options = TransformerOptions
+
+    def __init__(self, options: TransformerOptions, site: Site) -> None:
+        super().__init__()
+        tokens = options.tokens(site.input)
+        width = tokens.shape[-1]
+        self.window = options.window or site.ticks
+        if self.window > site.ticks:
+            raise UserError(f"trains only {site.ticks} positions, fewer than its window")
+        self.tokeniser = Tokeniser(site.input, tokens, self.window)
+        self.blocks = nn.Sequential()
+        for _ in range(options.depth):
+            self.blocks.append(Mixer(tokens, options.heads, causal=True))
+            self.blocks.append(FeedForward(width, options.mlp_ratio))
+        self.leave = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, self.tokeniser.values), nn.Tanh())
+        self.output = features(*site.input.shape)
+
+    def advance(self, x: Tensor, z: Tensor | None, state: State) -> tuple[Tensor, State]:
+        return self.skim(x, z, state, x.shape[1])
+
+    def skim(self, x: Tensor, z: Tensor | None, state: State, keep: int) -> tuple[Tensor, State]:
+        tokens, state = self._remember(self.tokeniser(x), state)
+        hidden = self._slide(lambda span: self.blocks(self.tokeniser.placed(tokens[:, span])), tokens, keep)
+        return self._steps(hidden), state
+
+    def _remember(self, new: Tensor, past: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The past with the new steps, and what the next call needs of that."""
+        whole = new if past is None else torch.cat([past, new], dim=1)
+        return whole, whole[:, max(0, whole.shape[1] - self.window + 1) :]
+
+    def _slide(
+        self, run: Callable[[slice], Tensor], tokens: Tensor, keep: int, *, each: bool = False
+    ) -> Tensor:
+        """The last `keep` outputs of a causal function, each from the window that ends at its step.
+
+        Steps whose window starts at the first token share one pass, unless `each` forbids it.
+        """
+        length = tokens.shape[1]
+        first = length - keep
+        shared = first if each else max(first, min(length, self.window))
+        outputs = [run(slice(0, shared))[:, first:]] if shared > first else []
+        for end in range(shared + 1, length + 1):
+            outputs.append(run(slice(max(0, end - self.window), end))[:, -1:])
+        return torch.cat(outputs, dim=1)
+
+    def _steps(self, hidden: Tensor) -> Tensor:
+        return self.leave(hidden).flatten(2).unflatten(2, self.output.shape)
+
+
+class STTR(Transformer):
+    """A stochastic block, then the transformer. With a token for each joint, it is ST-STTR.
+
+    The block's causal attention is the prior path: the latent's prior reads it, and the block adds
+    an MLP of it and z to it.
+    """
+
+    takes_latent = True
+
+    @attrs.frozen(kw_only=True)
+    class Options(TransformerOptions):  # type: ignore[assignment]
+        form: Literal["repeated", "per_token"] = "repeated"
+        """The thesis repeats the newest z over all tokens, which takes a pass for each predicted
+        step. With `"per_token"` each token keeps its own z, and a clip trains in one pass."""
+
+    def __init__(self, options: Options, site: Site) -> None:
+        super().__init__(options, site)
+        if site.latent is None or len(site.latent.shape) != 1:
+            raise UserError("needs a latent model that gives a vector; 'transformer' needs none")
+        tokens = options.tokens(site.input)
+        self.repeated = options.form == "repeated"
+        self.prior_path = Mixer(tokens, options.heads, causal=True)
+        self.inject = FeedForward(tokens.shape[-1], options.mlp_ratio, site.latent.channels)
+
+    @classmethod
+    def prepared(cls, options: Options, signal: Signal) -> Signal:
+        return options.tokens(signal)
+
+    def prepare(self, x: Tensor, state: State) -> tuple[Tensor, State]:
+        tokens, state = self._remember(self.tokeniser(x), state)
+        return self._slide(lambda span: self._path(tokens[:, span]), tokens, x.shape[1]), state
+
+    def skim(self, x: Tensor, z: Tensor | None, state: State, keep: int) -> tuple[Tensor, State]:
+        assert z is not None
+        past_tokens, past_z = state or (None, None)
+        tokens, past_tokens = self._remember(self.tokeniser(x), past_tokens)
+        samples, past_z = self._remember(layers.full_precision(z), past_z)
+        # The path is causal, so all windows that start at the first token share it.
+        start = self._path(tokens[:, : self.window]) if tokens.shape[1] - keep < self.window else None
+
+        def run(span: slice) -> Tensor:
+            path = self._path(tokens[:, span]) if span.start or start is None else start[:, span]
+            own = samples[:, span]
+            return self.blocks(self.inject(path, own[:, -1:] if self.repeated else own))
+
+        return self._steps(self._slide(run, tokens, keep, each=self.repeated)), (past_tokens, past_z)
+
+    def _path(self, tokens: Tensor) -> Tensor:
+        return self.prior_path(self.tokeniser.placed(tokens))

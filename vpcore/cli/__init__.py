@@ -1,0 +1,43 @@
+"""The `vpcore` command. Each subcommand is one file, and a thin call of a public function."""
+
+from typing import Any
+
+import click
+
+from vpcore.cli import (
+    build,
+    evaluate,
+    export,
+    init,
+    new_plugin,
+    plugins,
+    predict,
+    presets,
+    report,
+    train,
+)
+from vpcore.errors import UserError
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except UserError as error:
+            click.echo(f"Error: {error}", err=True)
+            ctx.exit(2)
+        except KeyboardInterrupt as interrupt:
+            ctx.exit(128 + getattr(interrupt, "number", 2))
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="vpcore")
+def main() -> None:
+    """Forecast video and human motion. To see it work: vpcore train quickstart."""
+
+
+for _module in (init, build, train, evaluate, predict, report, export, plugins, presets, new_plugin):
+    main.add_command(_module.command)

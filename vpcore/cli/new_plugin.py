@@ -1,0 +1,17 @@
+"""`vpcore new-plugin`."""
+
+import click
+
+from vpcore.discovery import KINDS
+
+
+@click.command("new-plugin")
+@click.argument("name")
+@click.option("--kind", type=click.Choice(KINDS), default="predictor", show_default=True)
+def command(name: str, kind: str) -> None:
+    """Write a working plugin project, in ./vpcore-plugin-NAME."""
+    from vpcore.scaffold import new_plugin
+
+    folder = new_plugin(name, kind)
+    click.echo(f"Wrote {folder}. Next:\n  pip install -e './{folder}[test]'")
+    click.echo(f"  pytest {folder}\n  vpcore train {name}-demo")

@@ -1,0 +1,27 @@
+"""`vpcore train`."""
+
+import os
+from typing import Any
+
+import click
+
+import vpcore
+from vpcore.cli.shared import plugin_option, print_scores, run_option, set_option
+
+
+@click.command("train")
+@click.argument("source", metavar="[RUN|SPEC]", required=False)
+@run_option
+@set_option
+@click.option("--devices", type=click.IntRange(1), default=1, help="GPUs, or processes on a CPU.")
+@click.option("--quiet", is_flag=True, help="Print no scores at the end.")
+@plugin_option
+def command(source: str | None, quiet: bool, **options: Any) -> None:
+    """Train a spec, or go on with a run (by default the one last built)."""
+    from vpcore.scoring import stored_results
+
+    run = vpcore.train(source, **options)
+    if quiet or os.environ.get("RANK", "0") != "0":
+        return
+    print_scores(next(r for r in stored_results(run) if r["protocol"]["split"] == "val"))
+    click.echo(f"\nReport: {run.path / 'report.html'}\nAnimation: {run.path / 'forecast.gif'}")

@@ -1,0 +1,32 @@
+"""What a plugin author subclasses: the six kinds of component, and the values that they trade."""
+
+from vpcore.components.base import Component, Node, Site
+from vpcore.components.datasets import Batch, DataOptions, Dataset, Split, Window
+from vpcore.components.latents import Gaussian, Latent
+from vpcore.components.metrics import Metric, PairMetric, Score, masked_mean
+from vpcore.components.predictors import DirectPredictor, Predictor, RecurrentPredictor, State
+from vpcore.components.stateless import Encoder, Head, Stage
+
+__all__ = [
+    "Batch",
+    "Component",
+    "DataOptions",
+    "Dataset",
+    "DirectPredictor",
+    "Encoder",
+    "Gaussian",
+    "Head",
+    "Latent",
+    "Metric",
+    "Node",
+    "PairMetric",
+    "Predictor",
+    "RecurrentPredictor",
+    "Score",
+    "Site",
+    "Split",
+    "Stage",
+    "State",
+    "Window",
+    "masked_mean",
+]

@@ -1,0 +1,88 @@
+"""Open a spec's data set, and read its splits."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import attrs
+import torch
+
+from vpcore.components import Batch, Dataset, Split, Window
+from vpcore.data.order import shuffled
+from vpcore.errors import UserError, at, some
+from vpcore.spec import Spec
+
+
+def open_dataset(spec: Spec, facts: Mapping[str, Any]) -> Dataset:
+    """The data set of a spec. `facts` are those of its run, or empty for a new one."""
+    with at(spec.document.place("data")):
+        dataset: Dataset = spec.data.cls(spec.data.options, facts)
+    return dataset
+
+
+@attrs.frozen(slots=False)
+class Clips:
+    """One split, cut to one window, at the spec's stride."""
+
+    dataset: Dataset
+    split: Split
+    window: Window
+
+    @cached_property
+    def _raw(self) -> Window:
+        stride = self.dataset.options.stride
+        return Window(*((frames - 1) * stride + 1 for frames in attrs.astuple(self.window)))
+
+    @cached_property
+    def size(self) -> int:
+        """How many clips there are: at least one."""
+        if size := self.dataset.size(self.split, self._raw):
+            return size
+        raise UserError(
+            f"the {self.split} split has no clip of {self._raw.shortest} frames. "
+            "Lower data.context, data.horizon or data.stride, or bring longer clips. "
+            f"{self.left_out or ''}".rstrip()
+        )
+
+    @property
+    def left_out(self) -> str | None:
+        """A sentence on the recordings that are too short to use."""
+        if names := self.dataset.too_short(self.split, self._raw):
+            return (
+                f"Left out of the {self.split} split, for having under {self._raw.shortest} "
+                f"frames: {some(names, 20)}."
+            )
+        return None
+
+    def batch(self, indices: Sequence[int]) -> Batch:
+        """These clips."""
+        batch = self.dataset.batch(self.split, indices, self._raw)
+        for name, signal in self.dataset.streams.items():
+            shape = (len(indices), self._raw.length, *signal.shape)
+            if (given := tuple(batch.streams[name].shape)) != shape:
+                raise UserError(f"the data set's stream {name!r} should be {shape}, but is {given}")
+        stride = self.dataset.options.stride
+        return attrs.evolve(
+            batch,
+            streams={name: values[:, ::stride] for name, values in batch.streams.items()},
+            lengths=None if batch.lengths is None else (batch.lengths - 1) // stride + 1,
+        )
+
+    def drawn(self, positions: Sequence[int], seed: int) -> Batch:
+        """The clips at these positions of the seeded training order."""
+        return self.batch([shuffled(position, self.size, seed) for position in positions])
+
+
+def move(batch: Batch, device: torch.device) -> Batch:
+    """A batch on a device. Through pinned memory, the copy to a GPU does not stall the host."""
+
+    def send(x: torch.Tensor) -> torch.Tensor:
+        if device.type != "cuda":
+            return x.to(device)
+        return x.contiguous().pin_memory().to(device, non_blocking=True)
+
+    return attrs.evolve(
+        batch,
+        streams={name: send(values) for name, values in batch.streams.items()},
+        lengths=None if batch.lengths is None else send(batch.lengths),
+    )

@@ -1,0 +1,117 @@
+"""From entry points to classes. A broken plugin is recorded, and breaks nothing else."""
+
+import runpy
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from fnmatch import fnmatch
+from functools import partial
+from importlib.metadata import entry_points
+from pathlib import Path
+from pkgutil import resolve_name
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import pluggy
+
+from vpcore import hookspecs
+from vpcore.errors import UserError, suggest
+
+KINDS = ("encoder", "predictor", "head", "latent", "dataset", "metric")
+
+
+class Entry(NamedTuple):
+    """Something that a plugin offers under a name."""
+
+    kind: str
+    name: str
+    target: Any
+    """`"module:Class"`, a class, or a preset's path."""
+    distribution: str
+
+
+class Plugins:
+    """Everything that is installed, and what the given Python files add."""
+
+    def __init__(self, files: Iterable[str | Path] = ()) -> None:
+        self.files = tuple(Path(file).resolve() for file in files)
+        self.broken: dict[str, str] = {}
+        """The error of each plugin that could not be loaded."""
+        self._entries: dict[tuple[str, str], list[Entry]] = defaultdict(list)
+        for point in entry_points(group="vpcore"):
+            self._add(point.name, point.dist.name if point.dist else point.name, point.load)
+        for file in self.files:
+            self._add(str(file), file.name, partial(_run_file, file))
+            if error := self.broken.get(str(file)):
+                raise UserError(f"the plugin file {file} could not be loaded: {error}")
+
+    def entries(self, kind: str) -> list[Entry]:
+        """What is offered of one of the six kinds, or of the kind `"preset"`, by name."""
+        keys = sorted(key for key in self._entries if key[0] == kind)
+        return [entry for key in keys for entry in self._entries[key]]
+
+    def find(self, kind: str, name: str) -> Entry:
+        """The one entry with this name."""
+        match self._entries.get((kind, name), []):
+            case [entry]:
+                return entry
+            case []:
+                raise UserError(f"there is no {kind} named {name!r}. {self._remedy(kind, name)}")
+            case rivals:
+                owners = " and ".join(entry.distribution for entry in rivals)
+                raise UserError(f"{owners} both have a {kind} named {name!r}. Uninstall one.")
+
+    def load(self, kind: str, name: str) -> Any:
+        """Import a component's class."""
+        entry = self.find(kind, name)
+        try:
+            return resolve_name(entry.target) if isinstance(entry.target, str) else entry.target
+        except (Exception, SystemExit) as error:
+            raise UserError(
+                f"the {kind} {name!r} could not be imported from {entry.target}: {error!r}. "
+                f"Mend or reinstall {entry.distribution}."
+            ) from error
+
+    def _add(self, name: str, distribution: str, load: Callable[[], object]) -> None:
+        try:
+            entries = [Entry(*offer, distribution) for offer in _offers(load())]
+        except (Exception, SystemExit) as error:
+            self.broken[name] = f"{type(error).__name__}: {error}"
+            return
+        for entry in entries:
+            self._entries[entry.kind, entry.name].append(entry)
+
+    def _remedy(self, kind: str, name: str) -> str:
+        for entry in self.entries("elsewhere"):
+            installed = any(e.distribution == entry.target for e in self.entries("preset"))
+            if fnmatch(name, entry.name) and not installed:
+                return f"It comes with the package {entry.target}: install that."
+        remedy = suggest(name, (entry.name for entry in self.entries(kind)))
+        if self.broken:
+            remedy += f" Plugins that failed to load (see `vpcore plugins`): {list(self.broken)}."
+        return remedy + (" A local plugin needs --plugin FILE." if kind in KINDS else "")
+
+
+def _offers(plugin: object) -> Iterator[tuple[str, str, Any]]:
+    # A manager for each plugin, so that one bad hook cannot spoil another plugin's results.
+    manager = pluggy.PluginManager("vpcore")
+    manager.add_hookspecs(hookspecs)
+    manager.register(plugin)
+    manager.check_pending()
+    tables: dict[str, list[Mapping[str, Any]]] = {
+        kind: getattr(manager.hook, f"vpcore_{kind}s")() for kind in KINDS
+    }
+    tables["elsewhere"] = manager.hook.vpcore_elsewhere()
+    tables["preset"] = [
+        {path.relative_to(folder).with_suffix("").as_posix(): path}
+        for folder in manager.hook.vpcore_presets()
+        for path in folder.rglob("*.toml")
+    ]
+    for kind, results in tables.items():
+        for table in results:
+            yield from ((kind, name, target) for name, target in table.items())
+
+
+def _run_file(file: Path) -> ModuleType:
+    module = ModuleType(file.stem)
+    vars(module).update(runpy.run_path(str(file)))
+    return module

@@ -1,0 +1,147 @@
+"""Share the work on a convolution's weights among all the ticks that use them, on a CPU.
+
+A recurrent cell calls one convolution at every tick. Left alone, each call repacks the weights for
+oneDNN, twice, and computes a weight gradient of its own from a small batch. Here the weights are
+packed once for a step, and their gradient is computed from many ticks at a time. Plugins use the
+ordinary `nn.Conv2d`, and get this from outside.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from vpcore.components import Latent, Predictor
+from vpcore.graph import Graph
+
+PIXELS_FOR_A_GRADIENT = 8192
+"""Ticks wait until they have this many pixels together; more would only cost memory."""
+
+
+@contextmanager
+def shared_kernels(graph: Graph, dtype: torch.dtype) -> Iterator[None]:
+    """Route the plain convolutions of predictors and latent models through a `_Kernel`."""
+    nodes = [node for node in graph.nodes.values() if isinstance(node, Predictor | Latent)]
+    convs = {layer for node in nodes for layer in node.modules() if _is_plain(layer)}
+    for conv in convs:
+        vars(conv)["forward"] = _Kernel(conv, dtype)
+    try:
+        yield
+    finally:
+        for conv in convs:
+            # The link's backward node holds the kernel, and Python cannot collect that cycle.
+            vars(conv).pop("forward").link = None
+
+
+def _is_plain(layer: Any) -> bool:
+    """Whether it keeps the map's size, so that its input gradient is a convolution too."""
+    return (
+        type(layer) is nn.Conv2d
+        and (layer.stride, layer.dilation, layer.groups) == ((1, 1), (1, 1), 1)
+        and layer.padding_mode == "zeros"
+        and tuple((side - 1) / 2 for side in layer.kernel_size) == layer.padding
+    )
+
+
+def _dense(x: Tensor, dtype: torch.dtype) -> Tensor:
+    return x.to(dtype).contiguous(memory_format=torch.channels_last)
+
+
+class _Kernel:
+    """One convolution, for the length of one forward and backward pass."""
+
+    def __init__(self, conv: Any, dtype: torch.dtype) -> None:
+        self.conv, self.dtype = conv, dtype
+        self.geometry = (list(conv.padding), [1, 1], [1, 1], 1)  # with stride, dilation, groups
+        self.packed: dict[bool, Tensor] = {}
+        self.waiting: list[tuple[Tensor, Tensor]] = []
+        self.gradients: list[Tensor] = []
+        self.link: Tensor | None = None
+
+    @cached_property
+    def weight(self) -> Tensor:
+        return _dense(self.conv.weight.detach(), self.dtype)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if self.dtype != torch.float32 and not torch.is_autocast_enabled("cpu"):
+            return nn.Conv2d.forward(self.conv, x)
+        x = _dense(x, self.dtype)
+        if not torch.is_grad_enabled():
+            return self.convolve(x, backward=False)
+        if self.link is None:
+            self.link = _Collect.apply(self, self.conv.weight, self.conv.bias)
+        output: Tensor = _Convolve.apply(self, x, self.link)
+        return output
+
+    def convolve(self, x: Tensor, *, backward: bool) -> Tensor:
+        onednn = torch.ops.mkldnn
+        if backward not in self.packed:
+            weight = self.weight.flip(2, 3).transpose(0, 1) if backward else self.weight
+            self.packed[backward] = onednn._reorder_convolution_weight(
+                _dense(weight, self.dtype), *self.geometry, list(x.shape)
+            )
+        bias = None if backward or self.conv.bias is None else self.conv.bias.detach()
+        output: Tensor = onednn._convolution_pointwise(
+            x, self.packed[backward], bias, *self.geometry, "none", [], ""
+        )
+        return output
+
+    def record(self, x: Tensor, gradient: Tensor) -> None:
+        if self.waiting and self.waiting[0][0].shape[1:] != x.shape[1:]:
+            self.settle()
+        self.waiting.append((x, gradient))
+        if sum(seen[:, 0].numel() for seen, _ in self.waiting) >= PIXELS_FOR_A_GRADIENT:
+            self.settle()
+
+    def settle(self) -> None:
+        """Add the waiting ticks to the weight and bias gradients."""
+        if not self.waiting:
+            return
+        x, gradient = (torch.cat(p) if len(p) > 1 else p[0] for p in zip(*self.waiting, strict=True))
+        self.waiting.clear()
+        wanted = [False, True, self.conv.bias is not None]
+        found = torch.ops.aten.convolution_backward(
+            gradient, x, self.weight, [len(self.weight)], [1, 1], self.geometry[0], [1, 1], False,
+            [0, 0], 1, wanted,
+        )[1 : 1 + sum(wanted)]  # fmt: skip
+        if self.gradients:
+            torch._foreach_add_(self.gradients, found)
+        else:
+            self.gradients = [part.float() for part in found]
+
+
+class _Collect(torch.autograd.Function):
+    """Upstream of every use of a kernel, so autograd reaches it after the last one's backward."""
+
+    @staticmethod
+    def forward(ctx: Any, kernel: _Kernel, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.kernel = kernel
+        ctx.set_materialize_grads(False)
+        return weight.new_empty(0)
+
+    @staticmethod
+    def backward(ctx: Any, _: Any) -> Any:
+        kernel = ctx.kernel
+        kernel.settle()
+        weight, bias, *_ = *kernel.gradients, None, None
+        kernel.gradients, kernel.packed = [], {}
+        return None, weight, bias
+
+
+class _Convolve(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, kernel: _Kernel, x: Tensor, link: Tensor) -> Tensor:
+        ctx.kernel = kernel
+        ctx.save_for_backward(x)
+        return kernel.convolve(x, backward=False)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Any:
+        kernel, (x,) = ctx.kernel, ctx.saved_tensors
+        gradient = _dense(gradient, kernel.dtype)
+        if ctx.needs_input_grad[2]:
+            kernel.record(x, gradient)
+        return None, kernel.convolve(gradient, backward=True) if ctx.needs_input_grad[1] else None, None

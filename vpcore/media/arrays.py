@@ -1,0 +1,106 @@
+"""Array files, mapped rather than loaded where the format allows, and the meaning of their axes."""
+
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from vpcore.errors import UserError
+
+MOST_JOINTS = 64
+MOST_CHANNELS_LAST = 4
+
+
+def open_arrays(path: Path) -> dict[str, Any]:
+    """The arrays in a file, by name. A `.npy` has one, under `""`. Nothing is unpickled."""
+    try:
+        if path.suffix.lower() in (".h5", ".hdf5"):
+            return _open_hdf5(path)
+        if path.suffix.lower() == ".npz":
+            with zipfile.ZipFile(path) as archive:
+                names = [name for name in archive.namelist() if name.endswith(".npy")]
+                return {name.removesuffix(".npy"): _Zipped(path, name) for name in names}
+        return {"": np.lib.format.open_memmap(path, mode="r")}
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise UserError(f"{path} cannot be read as an array of numbers: {error}") from None
+
+
+class _Zipped:
+    """A member of an `.npz`, of which only the header is read until its values are needed."""
+
+    def __init__(self, path: Path, member: str) -> None:
+        self.path, self.member = path, member
+        with zipfile.ZipFile(path) as archive, archive.open(member) as file:
+            old = np.lib.format.read_magic(file) == (1, 0)
+            header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
+            self.shape, _, self.dtype = header(file)
+        self.ndim = len(self.shape)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        try:
+            with zipfile.ZipFile(self.path) as archive, archive.open(self.member) as file:
+                return np.lib.format.read_array(file)
+        except (ValueError, zipfile.BadZipFile) as error:
+            raise UserError(f"{self.path} cannot be read as an array of numbers: {error}") from None
+
+
+def _open_hdf5(path: Path) -> dict[str, Any]:
+    import h5py
+
+    found = {}
+
+    def collect(name: str, item: Any) -> None:
+        if isinstance(item, h5py.Dataset):
+            found[name] = item
+
+    h5py.File(path, "r").visititems(collect)
+    return found
+
+
+def sequences_in(path: Path, key: str | None = None) -> dict[str, Any]:
+    """The arrays of a file that can be clips: the one named `key`, or all with three axes or more."""
+    arrays = open_arrays(path)
+    if key is not None and "" not in arrays:
+        if key not in arrays:
+            raise UserError(f"{path} has no array {key!r}. Set data.key to one of: {list(arrays)}.")
+        arrays = {key: arrays[key]}
+    found = {name: a for name, a in arrays.items() if a.ndim >= 3 and a.dtype.kind in "biuf"}
+    if not found:
+        raise UserError(f"{path} has no array of real numbers with three axes or more")
+    return found
+
+
+def guess_layout(shape: Sequence[int], dtype: np.dtype) -> str:
+    """The layout, where the shape leaves no doubt."""
+    if len(shape) == 5 and shape[-1] <= MOST_CHANNELS_LAST:
+        return "NTHWC"
+    if len(shape) == 4 and dtype.kind == "f" and shape[-1] in (2, 3) and shape[-2] <= MOST_JOINTS:
+        return "NTJD"
+    likely = {3: '"THW" or "TJD"', 4: '"NTHW", "THWC", "TCHW" or "TNHW"'}.get(len(shape), '"NTCHW"')
+    raise UserError(
+        f"the axes of an array of shape {tuple(shape)} are ambiguous. Name them with "
+        f"--set data.layout=..., such as {likely} "
+        "(N clips, T time, H height, W width, C channels, J joints, D coordinates)."
+    )
+
+
+def check_layout(layout: str, shape: Sequence[int]) -> str:
+    """The axes of one step in vpcore's order, `"CHW"` or `"JD"`, if the layout fits the shape."""
+    rest = "".join(sorted(layout)).replace("N", "", 1)
+    if rest not in ("CHTW", "HTW", "DJT"):
+        raise UserError(
+            f"{layout!r} is no layout. It takes T, and either H and W (and C) or J and D, "
+            'with N if there are several clips, as in "NTHWC".'
+        )
+    if len(layout) != len(shape):
+        raise UserError(f"the layout {layout!r} has {len(layout)} axes, but the array is {tuple(shape)}")
+    return "JD" if "J" in layout else "CHW"
+
+
+def arranged(values: np.ndarray, layout: str, wanted: str) -> np.ndarray:
+    """A view with the axes in the wanted order. A missing axis gets the length 1."""
+    absent = [axis for axis in wanted if axis not in layout]
+    values = values.reshape(*values.shape, *[1] * len(absent))
+    return values.transpose([[*layout, *absent].index(axis) for axis in wanted])

@@ -1,0 +1,152 @@
+"""Specs as plain tables: reading them, following `extends`, and laying one over another."""
+
+import copy
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from vpcore.discovery import Plugins
+from vpcore.errors import UserError, at
+from vpcore.spec.schema import WIRINGS
+
+Key = tuple[str, ...]
+Table = dict[str, Any]
+Overrides = Mapping[str, Any] | Iterable[str]
+"""`{"train.lr": 1e-3}`, or `["train.lr=1e-3"]` as on the command line."""
+
+LARGEST_FILE = 1 << 20
+MOST_FILES = 64
+DEEPEST_KEY = 8
+KEPT_BY_NEW_DATA = {"context", "horizon"}
+
+
+@attrs.frozen
+class Origin:
+    """Who set a key, and the folder that its relative paths start from."""
+
+    label: str
+    folder: Path
+
+
+@attrs.define
+class Document:
+    """A merged spec that remembers where each key came from."""
+
+    table: Table = attrs.Factory(dict)
+    origins: dict[Key, Origin] = attrs.Factory(dict)
+
+    def origin(self, key: Key) -> Origin:
+        """Who set this key, or the nearest table above it."""
+        while key and key not in self.origins:
+            key = key[:-1]
+        return self.origins.get(key, Origin("the spec", Path.cwd()))
+
+    def place(self, *key: str) -> str:
+        """A key as messages name it."""
+        return f"{self.origin(key).label}: {'.'.join(key)}"
+
+    def lay(self, table: Mapping[str, Any], origin: Origin) -> None:
+        """Lay a table over what is here."""
+        self._merge(self.table, table, (), origin)
+
+    def overridden(self, overrides: Overrides) -> "Document":
+        """A copy, with `--set` applied."""
+        document = copy.deepcopy(self)
+        pairs = overrides.items() if isinstance(overrides, Mapping) else map(_parse, overrides)
+        for dotted, value in pairs:
+            for part in reversed(dotted.split(".")):
+                value = {part: value}
+            document.lay(value, Origin("--set", Path.cwd()))
+        return document
+
+    def _merge(self, old: Table, new: Mapping[str, Any], key: Key, origin: Origin) -> None:
+        if len(key) > DEEPEST_KEY:
+            raise UserError(f"{origin.label}: {'.'.join(key)} is nested deeper than any option")
+        if "use" in new and old.get("use", new["use"]) != new["use"]:
+            # The options of one component mean nothing to another.
+            for name in old.keys() - _kept_by_new_component(key):
+                del old[name]
+        for name, value in new.items():
+            here = (*key, name)
+            self.origins[here] = origin
+            if value is False and len(here) <= 2 and here[0] in (*WIRINGS, "metric"):
+                old.pop(name, None)
+            elif isinstance(value, Mapping):
+                if not isinstance(old.get(name), dict) or (len(key) == 2 and name == "loss"):
+                    old[name] = {}
+                self._merge(old[name], value, here, origin)
+            else:
+                old[name] = value
+                if here == ("train", "steps"):
+                    old.pop("minutes", None)
+
+
+def _kept_by_new_component(key: Key) -> set[str]:
+    if len(key) == 2 and key[0] in WIRINGS:
+        return {field.name.rstrip("_") for field in attrs.fields(WIRINGS[key[0]])}
+    return KEPT_BY_NEW_DATA
+
+
+def _parse(assignment: str) -> tuple[str, Any]:
+    key, equals, text = assignment.partition("=")
+    if not equals or not key.strip():
+        raise UserError(f"--set {assignment!r}: write KEY=VALUE, such as train.lr=1e-3")
+    try:
+        return key.strip(), tomllib.loads(f"value = {text}")["value"]
+    except (tomllib.TOMLDecodeError, RecursionError):
+        return key.strip(), text
+
+
+def read_document(source: str | Path, plugins: Plugins) -> Document:
+    """A file or a preset, over all that it extends."""
+    document = Document()
+    for table, origin in _layers(str(source), Path.cwd(), plugins, (), set()):
+        document.lay(table, origin)
+    return document
+
+
+def _layers(
+    source: str, folder: Path, plugins: Plugins, chain: tuple[Path, ...], seen: set[Path]
+) -> Iterator[tuple[Table, Origin]]:
+    """Parents first. A spec that is reached twice counts once, where it first appears."""
+    path, label = _locate(source, folder, plugins)
+    if path in chain:
+        loop = " -> ".join(link.name for link in (*chain[chain.index(path) :], path))
+        raise UserError(f"`extends` goes in a loop: {loop}. Remove one of these links.")
+    if path in seen:
+        return
+    seen.add(path)
+    if len(seen) > MOST_FILES:
+        raise UserError(f"a spec can extend at most {MOST_FILES} others")
+    table = read_toml(path)
+    parents = table.pop("extends", [])
+    with at(f"{label}: extends"):
+        for parent in parents if isinstance(parents, list) else [parents]:
+            if not isinstance(parent, str):
+                raise UserError(f"expected names of presets or files, got {parent!r}")
+            yield from _layers(parent, path.parent, plugins, (*chain, path), seen)
+    yield table, Origin(label, path.parent)
+
+
+def _locate(source: str, folder: Path, plugins: Plugins) -> tuple[Path, str]:
+    path = folder / Path(source).expanduser()
+    if path.suffix.lower() == ".toml":
+        return path.resolve(), source
+    return plugins.find("preset", source).target.resolve(), f"preset {source}"
+
+
+def read_toml(path: Path) -> Table:
+    """One file's own table."""
+    try:
+        if path.stat().st_size > LARGEST_FILE:
+            raise UserError(f"{path} is larger than {LARGEST_FILE:,} bytes, the limit for a spec")
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}. Check the path.") from None
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise UserError(f"{path} is not valid TOML: {error}") from None

@@ -1,0 +1,202 @@
+"""From a merged document to a `Spec`, in which every component is found and every key checked."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import attrs
+import tomli_w
+
+from vpcore import components
+from vpcore.discovery import Plugins
+from vpcore.errors import UserError, at, suggest
+from vpcore.spec.convert import BadKeyError, key_of, structure, unstructure
+from vpcore.spec.document import Document, Key, Overrides, Table
+from vpcore.spec.schema import WIRINGS, EvalOptions, HeadWiring, TrainOptions
+
+T = TypeVar("T")
+
+MOST_NODES = 256
+_SECTIONS = ("data", *WIRINGS, "metric", "train", "eval")
+_BASES = {
+    "encoder": components.Encoder,
+    "predictor": components.Predictor,
+    "head": components.Stage,
+    "latent": components.Latent,
+    "dataset": components.Dataset,
+    "metric": components.Metric,
+}
+
+
+@attrs.frozen
+class Choice:
+    """A component that a spec uses, with its options."""
+
+    use: str
+    cls: Any
+    options: Any
+
+    def table(self) -> Table:
+        """As it is written in TOML."""
+        return {"use": self.use, **unstructure(self.options)}
+
+
+@attrs.frozen
+class NodeSpec:
+    """One `[kind.name]` table of the graph."""
+
+    kind: str
+    name: str
+    choice: Choice
+    wiring: Any
+
+
+@attrs.frozen
+class Spec:
+    """A checked spec, with every default filled in."""
+
+    data: Choice
+    nodes: dict[str, NodeSpec]
+    metrics: dict[str, Choice]
+    """Those that `eval.metrics` or a head's `loss` names, and those with a table."""
+    train: TrainOptions
+    eval: EvalOptions
+    document: Document = attrs.field(eq=False, repr=False)
+    plugins: Plugins = attrs.field(eq=False, repr=False)
+
+    def overridden(self, overrides: Overrides) -> "Spec":
+        """This spec with `--set` applied."""
+        return resolve(self.document.overridden(overrides), self.plugins)
+
+    def place(self, node: str, *key: str) -> str:
+        """A node, or one of its keys, as messages name it."""
+        return self.document.place(self.nodes[node].kind, node, *key)
+
+    def table(self) -> Table:
+        """The whole spec, depending on no preset and on no default."""
+        table: Table = {"data": self.data.table()}
+        for node in self.nodes.values():
+            keys = {"use": node.choice.use, **unstructure(node.wiring), **node.choice.table()}
+            table.setdefault(node.kind, {})[node.name] = keys
+        table["metric"] = {name: choice.table() for name, choice in self.metrics.items()}
+        return table | {"train": unstructure(self.train), "eval": unstructure(self.eval)}
+
+    def toml(self) -> str:
+        """`table` as text."""
+        return tomli_w.dumps(self.table())
+
+
+def resolve(document: Document, plugins: Plugins) -> Spec:
+    """Check a document."""
+    for section in document.table:
+        if section not in _SECTIONS:
+            remedy = suggest(section, (*_SECTIONS, "extends"))
+            raise UserError(f"{document.place(section)}: unknown section. {remedy}")
+    reader = _Reader(document, plugins)
+    data = reader.data()
+    nodes = reader.nodes()
+    train = reader.options(("train",), reader.table("train"), TrainOptions)
+    scoring = reader.options(("eval",), reader.table("eval"), EvalOptions)
+    _check_schedule(train, document)
+    wanted: dict[str, Key] = dict.fromkeys(scoring.metrics, ("eval", "metrics"))
+    for node in nodes.values():
+        if isinstance(node.wiring, HeadWiring):
+            wanted |= dict.fromkeys(node.wiring.loss, ("head", node.name, "loss"))
+    return Spec(data, nodes, reader.metrics(wanted), train, scoring, document, plugins)
+
+
+def _check_schedule(train: TrainOptions, document: Document) -> None:
+    if train.schedule == "step" and not train.decay_at:
+        place = document.place("train", "schedule")
+        raise UserError(f'{place}: "step" needs the steps to decay at. Set train.decay_at.')
+
+
+@attrs.frozen
+class _Reader:
+    document: Document
+    plugins: Plugins
+
+    def table(self, *key: str) -> Table:
+        value = self.document.table
+        for depth, name in enumerate(key, 1):
+            value = value.get(name, {})
+            if not isinstance(value, dict):
+                place, header = self.document.place(*key[:depth]), ".".join(key[:depth])
+                raise UserError(f"{place}: expected a table, as in [{header}], got {value!r}")
+        return value
+
+    def options(self, key: Key, table: Mapping[str, Any], cls: type[T]) -> T:
+        try:
+            options = structure(table, cls)
+        except BadKeyError as error:
+            place = self.document.place(*key, *filter(None, [error.key]))
+            raise UserError(f"{place}: {error}") from None
+        paths = {
+            name: (self.document.origin((*key, name)).folder / value.expanduser()).resolve()
+            for name, value in attrs.asdict(options, recurse=False).items()  # type: ignore[arg-type]
+            if isinstance(value, Path)
+        }
+        return attrs.evolve(options, **paths)  # type: ignore[misc]
+
+    def component(self, kind: str, use: object, key: Key) -> Any:
+        with at(self.document.place(*key)):
+            if not isinstance(use, str):
+                names = ", ".join(entry.name for entry in self.plugins.entries(kind))
+                raise UserError(f"expected the name of a {kind}, got {use!r}. Set one of: {names}.")
+            cls = self.plugins.load(kind, use)
+            if not (isinstance(cls, type) and issubclass(cls, _BASES[kind])):
+                raise UserError(f"{use!r} must be a subclass of {_BASES[kind].__name__}")
+        return cls
+
+    def choice(self, kind: str, key: Key, table: Table) -> Choice:
+        own = dict(table)
+        use = own.pop("use", None)
+        cls = self.component(kind, use, (*key, "use"))
+        return Choice(use, cls, self.options(key, own, cls.Options))
+
+    def data(self) -> Choice:
+        choice = self.choice("dataset", ("data",), self.table("data"))
+        for name in sorted(choice.cls.refuses()):
+            if getattr(choice.options, name) is not None:
+                place = self.document.place("data", name)
+                raise UserError(f"{place}: the data set {choice.use!r} has no use for it. Remove it.")
+        if (span := choice.options.range) and span[0] >= span[1]:
+            place = self.document.place("data", "range")
+            raise UserError(f"{place}: got {list(span)}. Write [low, high], with low below high.")
+        return choice
+
+    def nodes(self) -> dict[str, NodeSpec]:
+        keys = [(kind, name) for kind in WIRINGS for name in self.table(kind)]
+        if len(keys) > MOST_NODES:
+            raise UserError(f"the spec has {len(keys)} nodes; the limit is {MOST_NODES}")
+        nodes: dict[str, NodeSpec] = {}
+        for kind, name in keys:
+            place = self.document.place(kind, name)
+            if not re.fullmatch(r"[^\W\d][\w-]*", name) or name == "self":
+                raise UserError(f"{place}: rename it, with letters, digits, _ and -, and not 'self'")
+            if name in nodes:
+                raise UserError(f"{place}: {nodes[name].kind}.{name} has this name too. Rename one.")
+            nodes[name] = self.node(kind, name)
+        return nodes
+
+    def node(self, kind: str, name: str) -> NodeSpec:
+        key, table = (kind, name), self.table(kind, name)
+        core = set(map(key_of, attrs.fields(WIRINGS[kind])))
+        cls = self.component(kind, table.get("use"), (*key, "use"))
+        known = {"use", *core, *map(key_of, attrs.fields(cls.Options))}
+        for word in sorted(table.keys() - known):
+            place = self.document.place(*key, word)
+            raise UserError(f"{place}: unknown key for {table['use']!r}. {suggest(word, known)}")
+        wiring = self.options(key, {k: v for k, v in table.items() if k in core}, WIRINGS[kind])
+        choice = self.choice(kind, key, {k: v for k, v in table.items() if k not in core})
+        return NodeSpec(kind, name, choice, wiring)
+
+    def metrics(self, wanted: dict[str, Key]) -> dict[str, Choice]:
+        tables = self.table("metric")
+        for name in wanted.keys() - tables.keys():
+            self.component("metric", name, wanted[name])
+        return {
+            name: self.choice("metric", ("metric", name), {"use": name, **self.table("metric", name)})
+            for name in sorted({*wanted, *tables})
+        }

@@ -1,0 +1,91 @@
+"""What can end a run early: a signal, a loss that is not finite, and a lack of memory."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from vpcore.engine import Team
+from vpcore.errors import UserError
+from vpcore.progress import say
+
+DIVERGED = (
+    "The last good checkpoint is kept. Start a new run with a lower train.lr, with train.clip, "
+    "or with train.precision=float32."
+)
+
+
+@contextmanager
+def caught_signals() -> Iterator[list[int]]:
+    """Note Ctrl-C and SIGTERM in the yielded list, so that the loop can save before it stops."""
+    caught: list[int] = []
+
+    def note(number: int, _: object) -> None:
+        if number == signal.SIGINT and signal.SIGINT in caught:
+            raise KeyboardInterrupt
+        caught.append(number)
+
+    if threading.current_thread() is not threading.main_thread():
+        yield caught
+        return
+    before = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield caught
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+class LossWatch:
+    """Keeps each step's terms on the device, so that the host waits only when it needs them."""
+
+    def __init__(self, team: Team) -> None:
+        self.team = team
+        self.steps: dict[int, dict[str, Tensor]] = {}
+
+    def add(self, step: int, terms: dict[str, Tensor]) -> None:
+        """Record this process's share of a step."""
+        self.steps[step] = terms
+
+    def latest(self) -> dict[str, float]:
+        """The last step's terms, if those of every step since the last call are finite."""
+        steps, self.steps = self.steps, {}
+        mine = torch.stack([torch.stack(list(terms.values())) for terms in steps.values()])
+        whole = torch.stack(self.team.gather(mine.cpu())).sum(0)
+        for (step, terms), values in zip(steps.items(), whole, strict=True):
+            if bad := [n for n, value in zip(terms, values, strict=True) if not value.isfinite()]:
+                names = ", ".join(bad[1:] or bad)
+                raise UserError(f"at step {step}, the term {names} is not finite. {DIVERGED}")
+        return dict(zip(terms, whole[-1].tolist(), strict=True))
+
+
+def check_weights(model: torch.nn.Module, step: int) -> None:
+    """A finite loss can still have had a gradient that is not."""
+    for name, values in model.state_dict().items():
+        if not values.isfinite().all():
+            raise UserError(f"at step {step}, the weights {name} are not finite. {DIVERGED}")
+
+
+@contextmanager
+def explained_failures() -> Iterator[None]:
+    """Give advice for the errors of torch that the user can mend."""
+    try:
+        yield
+    except (MemoryError, RuntimeError, ValueError) as error:
+        if "more than 1 value per channel" in str(error):
+            raise UserError(
+                "batch norm needs at least two clips in each pass of each process. "
+                "Raise train.batch_size, or lower train.accumulate."
+            ) from None
+        words = ("out of memory", "can't allocate memory")
+        if not isinstance(error, MemoryError) and not any(word in str(error) for word in words):
+            raise
+        say(str(error))
+        raise UserError(
+            "out of memory. Go on with --set train.accumulate=4 (the same batch in four passes), "
+            "--set train.recompute=true (slower, with far fewer activations kept), or a lower "
+            "eval.batch_size if it happened in validation."
+        ) from None

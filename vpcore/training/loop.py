@@ -1,0 +1,121 @@
+"""Step, log, validate and save, until the budget is spent."""
+
+import math
+import time
+from contextlib import ExitStack
+from typing import Any
+
+from vpcore.components import Dataset
+from vpcore.engine import Team
+from vpcore.errors import UserError
+from vpcore.progress import progress, say
+from vpcore.runs import Run
+from vpcore.runs.checkpoints import restore_checkpoint, save_checkpoint, save_last
+from vpcore.runs.tensors import load_note, load_weights, save_tensors
+from vpcore.training.guards import LossWatch, caught_signals, check_weights, explained_failures
+from vpcore.training.schedules import settings_at, spent
+from vpcore.training.step import Learner
+
+
+class Stopped(KeyboardInterrupt):
+    """Training was asked to stop by a signal, and has saved a checkpoint."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+def train_run(run: Run, dataset: Dataset, team: Team) -> None:
+    """Train from the newest checkpoint, or from the start."""
+    with ExitStack() as stack:
+        stack.enter_context(explained_failures())
+        if team.leads:
+            stack.enter_context(run.locked())
+        trainer = _Trainer(run, Learner(run.spec, dataset, team), team)
+        if team.leads and run.spec.train.tensorboard:
+            trainer.board = stack.enter_context(_tensorboard(run, trainer.clock.step))
+        trainer.train()
+
+
+class _Trainer:
+    def __init__(self, run: Run, learner: Learner, team: Team) -> None:
+        self.run, self.learner, self.team, self.options = run, learner, team, run.spec.train
+        self.board: Any = None
+        self.clock = restore_checkpoint(run, learner.graph, learner.optimiser)
+        if self.clock.step == 0 and self.options.start_from:
+            source = Run.open(self.options.start_from, run.spec.plugins)
+            load_weights(learner.graph, source.weights(source.available("best")))
+        best = run.weights("best")
+        self.best = load_note(best)["val_loss"] if best.exists() else math.inf
+        team.gather(None)  # everyone has read the folder before the leader writes to it
+        if team.leads:
+            run.log.rewind(self.clock.step)
+
+    def train(self) -> None:
+        options, clock, learner = self.options, self.clock, self.learner
+        if spent(options, clock) >= 1:
+            say(f"{self.run.path} is finished, at step {clock.step:,}.")
+            if self.team.leads:
+                save_last(self.run, learner.graph, clock)
+            return
+        start = f"Going on from step {clock.step:,}" if clock.step else "Training"
+        processes = f", with {self.team.size} processes" * (self.team.size > 1)
+        say(f"{start} on {learner.hardware}{processes}: {self.run.path}")
+        watch, note, finished = LossWatch(self.team), "", False
+        with caught_signals() as caught, progress("Training", spent(options, clock)) as update:
+            while not finished:
+                began = time.perf_counter()
+                settings = settings_at(options, clock)
+                terms = learner.step(clock.step, settings)
+                clock.step += 1
+                watch.add(clock.step, terms)
+                # All processes go by the leader's clock, and stop if any one is told to.
+                news = self.team.gather((time.perf_counter() - began, max(caught, default=0)))
+                clock.seconds += news[0][0]
+                stop, finished = max(number for _, number in news), spent(options, clock) >= 1
+                logs = finished or clock.step == 1 or clock.step % options.log_every == 0
+                validates = finished or clock.step % options.validate_every == 0
+                saves = finished or bool(stop) or clock.step % options.checkpoint_every == 0
+                if logs or validates or saves:
+                    began = time.perf_counter()
+                    values = watch.latest()
+                    clock.seconds += self.team.gather(time.perf_counter() - began)[0]
+                    note = f"step {clock.step:,}  loss {values['loss']:.4g}"
+                if logs:
+                    self.log(loss=values.pop("loss"), terms=values, lr=settings.lr)
+                if validates or saves:
+                    check_weights(learner.graph, clock.step)
+                if validates:
+                    self.validate()
+                if saves and self.team.leads:
+                    save_checkpoint(self.run, learner.graph, learner.optimiser, clock)
+                update(spent(options, clock), note)
+                if stop:
+                    say(f"Saved step {clock.step:,}. `vpcore train {self.run.path}` goes on from it.")
+                    raise Stopped(stop)
+
+    def validate(self) -> None:
+        loss = self.learner.validation_loss()
+        say(f"step {self.clock.step:,}: validation loss {loss:.4g}")
+        self.log(val_loss=loss if math.isfinite(loss) else None)
+        if loss < self.best:
+            self.best = loss
+            if self.team.leads:
+                note = {"step": self.clock.step, "val_loss": loss}
+                save_tensors(self.run.weights("best"), self.learner.graph.state_dict(), note)
+
+    def log(self, **values: Any) -> None:
+        if not self.team.leads:
+            return
+        self.run.log.append({"step": self.clock.step, **values, "seconds": round(self.clock.seconds, 3)})
+        if self.board:
+            terms = {f"terms/{name}": value for name, value in values.pop("terms", {}).items()}
+            for name, value in (values | terms).items():
+                self.board.add_scalar(name, math.nan if value is None else value, self.clock.step)
+
+
+def _tensorboard(run: Run, step: int) -> Any:
+    try:
+        from torch.utils.tensorboard import SummaryWriter
+    except ImportError:
+        raise UserError("train.tensorboard needs TensorBoard: pip install tensorboard") from None
+    return SummaryWriter(str(run.path / "tensorboard"), purge_step=step + 1)

@@ -1,0 +1,45 @@
+"""The learning rate, the KL weight and teacher forcing, as functions of the clock."""
+
+import math
+from typing import NamedTuple
+
+from vpcore.runs.checkpoints import Clock
+from vpcore.spec import TrainOptions
+
+
+class Settings(NamedTuple):
+    """The scheduled values of one step."""
+
+    lr: float
+    kl_weight: float
+    forcing: float
+
+
+def spent(options: TrainOptions, clock: Clock) -> float:
+    """The share of the budget that is used up."""
+    return clock.seconds / (60 * options.minutes) if options.minutes else clock.step / options.steps
+
+
+def settings_at(options: TrainOptions, clock: Clock) -> Settings:
+    """For the step that comes next. Under a budget in minutes, time stands in for steps."""
+    done = spent(options, clock) * options.steps if options.minutes else clock.step
+    lr = options.lr * _ramp(done + 1, options.warmup) * _decay(options, done)
+    forcing = options.teacher_forcing
+    if options.teacher_forcing_steps:
+        forcing *= 1 - _ramp(done, options.teacher_forcing_steps)
+    return Settings(lr, options.kl_weight * _ramp(done, options.kl_warmup), forcing)
+
+
+def _ramp(done: float, steps: float) -> float:
+    return min(max(done / steps, 0.0), 1.0) if steps > 0 else 1.0
+
+
+def _decay(options: TrainOptions, done: float) -> float:
+    if options.schedule == "step":
+        return options.decay_factor ** sum(done >= step for step in options.decay_at)
+    after_warmup = options.steps - options.warmup
+    if options.schedule == "constant" or after_warmup <= 0:
+        return 1.0
+    span = min(options.decay_steps or after_warmup, after_warmup)
+    fallen = _ramp(done - (options.steps - span), span)
+    return 1 - fallen if options.schedule == "linear" else (1 + math.cos(math.pi * fallen)) / 2

@@ -1,0 +1,103 @@
+"""One optimiser step, and the validation loss."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from vpcore.components import Dataset
+from vpcore.data import Clips, move
+from vpcore.engine import Hardware, Team
+from vpcore.errors import UserError
+from vpcore.graph import Noise, Objective, build_graph
+from vpcore.scoring.evaluation import clip_count
+from vpcore.spec import Spec, TrainOptions
+from vpcore.training.schedules import Settings
+
+
+class Learner:
+    """A model with its data and its optimiser."""
+
+    def __init__(self, spec: Spec, dataset: Dataset, team: Team) -> None:
+        self.spec, self.options, self.team = spec, spec.train, team
+        if self.options.batch_size < team.size * self.options.accumulate:
+            raise UserError(
+                f"train.batch_size ({self.options.batch_size}) cannot be split among {team.size} "
+                f"processes of {self.options.accumulate} passes each. Raise it, or use fewer."
+            )
+        self.hardware = Hardware.choose(self.options.device, self.options.precision)
+        torch.manual_seed(self.options.seed)
+        self.graph = build_graph(spec, dataset.streams).to(self.hardware.device)
+        self.objective = Objective(self.graph, spec)
+        self.optimiser = _optimiser(self.graph, self.options)
+        self.train_clips = Clips(dataset, "train", self.graph.window())
+        self.val_clips = Clips(dataset, "val", self.graph.window())
+        self._shared: Any = self.objective
+        if team.size > 1:
+            self._shared = DistributedDataParallel(self.objective, find_unused_parameters=True)
+
+    def step(self, step: int, settings: Settings) -> dict[str, Tensor]:
+        """Learn from the batch of this step. Returns this process's share of the loss and its terms."""
+        options, device = self.options, self.hardware.device
+        # Plugins that draw from torch's own generator, for dropout say, then resume exactly too.
+        torch.manual_seed(hash((options.seed, step, self.team.rank)))
+        mine = self.team.share(range(step * options.batch_size, (step + 1) * options.batch_size))
+        shares: dict[str, Any] = defaultdict(float)
+        self.graph.train()
+        for part in range(options.accumulate):
+            positions = mine[part :: options.accumulate]
+            batch = move(self.train_clips.drawn(positions, options.seed), device)
+            noise = Noise.of(options.seed, step + 1, positions).to(device)
+            share = len(positions) / options.batch_size
+            holds_back = self.team.size > 1 and part < options.accumulate - 1
+            with self._shared.no_sync() if holds_back else nullcontext():
+                with self.hardware.running(self.graph, recompute=options.recompute):
+                    loss, terms = self._shared(batch, noise, settings.kl_weight, settings.forcing)
+                with _buffers_kept(self.graph) if options.recompute else nullcontext():
+                    # DistributedDataParallel averages over processes, where we want their sum.
+                    (loss * (share * self.team.size)).backward()
+            for name, term in {"loss": loss.detach(), **terms}.items():
+                shares[name] = shares[name] + term * share
+        if options.clip:
+            nn.utils.clip_grad_norm_(self.graph.parameters(), options.clip, foreach=True)
+        for group in self.optimiser.param_groups:
+            group["lr"] = settings.lr
+        self.optimiser.step()
+        self.optimiser.zero_grad()
+        return shares
+
+    @torch.no_grad()
+    def validation_loss(self) -> float:
+        """The training loss on validation clips, at the full KL weight and without teacher forcing."""
+        self.graph.eval()
+        count, most = clip_count(self.spec, self.val_clips), self.spec.eval.batch_size
+        mine, total = self.team.share(range(count)), 0.0
+        with self.hardware.running(self.graph):
+            for start in range(0, len(mine), most):
+                indices = mine[start : start + most]
+                batch = move(self.val_clips.batch(indices), self.hardware.device)
+                noise = Noise.of(self.spec.eval.seed, 0, indices).to(self.hardware.device)
+                total += len(indices) * float(self.objective(batch, noise, self.options.kl_weight)[0])
+        return sum(self.team.gather(total)) / count
+
+
+def _optimiser(model: nn.Module, options: TrainOptions) -> torch.optim.Optimizer:
+    groups = [
+        {"params": [p for p in model.parameters() if p.ndim > 1], "weight_decay": options.weight_decay},
+        {"params": [p for p in model.parameters() if p.ndim <= 1], "weight_decay": 0.0},
+    ]
+    kind = torch.optim.AdamW if options.optimizer == "adamw" else torch.optim.Adam
+    return kind(groups, options.lr, options.betas, fused=True)
+
+
+@contextmanager
+def _buffers_kept(model: nn.Module) -> Iterator[None]:
+    """A recomputed pass would otherwise count twice in batch norm's running statistics."""
+    before = [buffer.clone() for buffer in model.buffers()]
+    yield
+    for buffer, old in zip(model.buffers(), before, strict=True):
+        buffer.copy_(old)
