@@ -9,7 +9,17 @@ from vpcore.hookspecs import hookimpl
 if TYPE_CHECKING:
     from vpcore.api import build, evaluate, export, init, load, report, train
 
-__all__ = ["UserError", "build", "evaluate", "export", "hookimpl", "init", "load", "report", "train"]
+__all__ = [
+    "UserError",
+    "build",
+    "evaluate",
+    "export",
+    "hookimpl",
+    "init",
+    "load",
+    "report",
+    "train",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -39,7 +39,11 @@ def init(
 
 
 def build(
-    spec: str | Path, run: str | Path | None = None, *, overrides: Overrides = (), plugins: Files = ()
+    spec: str | Path,
+    run: str | Path | None = None,
+    *,
+    overrides: Overrides = (),
+    plugins: Files = (),
 ) -> Run:
     """Check a spec file or a preset against its data, and write its run folder.
 
@@ -88,7 +92,9 @@ def _ready(source: RunLike, run: str | Path | None, overrides: Overrides, plugin
     if isinstance(source, str | Path) and not _names_a_run(source, plugins):
         return build(source, run, overrides=overrides, plugins=plugins)
     if source is not None and run is not None:
-        raise UserError(f"--run goes with a spec, but {Path(source)} is a run. Leave one of them out.")
+        raise UserError(
+            f"--run goes with a spec, but {Path(source)} is a run. Leave one of them out."
+        )
     opened = _open(source or run, plugins)
     return revise(opened, opened.spec.overridden(overrides))
 
@@ -119,7 +125,9 @@ def report(*runs: RunLike, output: str | Path | None = None, plugins: Files = ()
     """Write one self-contained HTML page: by default into the run, or for several `report.html`."""
     from vpcore.reporting import write_report
 
-    opened = list({run.path: run for run in (_open(run, plugins) for run in runs or [None])}.values())
+    opened = list(
+        {run.path: run for run in (_open(run, plugins) for run in runs or [None])}.values()
+    )
     path = Path(output or (opened[0].path if len(opened) == 1 else Path()) / "report.html")
     write_report(opened, path)
     return path

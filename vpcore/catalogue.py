@@ -52,7 +52,9 @@ def options(cls: type) -> list[dict[str, str]]:
     """The key, type, default and documentation of each field of an options class."""
     import attrs
 
-    about = {name: text for base in reversed(cls.__mro__) for name, text in _docstrings(base).items()}
+    about = {
+        name: text for base in reversed(cls.__mro__) for name, text in _docstrings(base).items()
+    }
     found = []
     for field in attrs.fields(attrs.resolve_types(cls)):
         default: Any = field.default
@@ -78,7 +80,9 @@ def _docstrings(cls: type) -> dict[str, str]:
     found = {}
     for pair in pairwise(definition.body):
         match pair:
-            case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
+            case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(
+                value=ast.Constant(value=str(text))
+            ):
                 found[name] = " ".join(text.split())
     return found
 

@@ -16,7 +16,9 @@ from rich.progress import (
 
 SECONDS_BETWEEN_LINES = 30
 
-console = Console(stderr=True, markup=False, highlight=False, quiet=os.environ.get("RANK", "0") != "0")
+console = Console(
+    stderr=True, markup=False, highlight=False, quiet=os.environ.get("RANK", "0") != "0"
+)
 
 
 def say(message: str) -> None:

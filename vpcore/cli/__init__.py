@@ -39,5 +39,16 @@ def main() -> None:
     """Forecast video and human motion. To see it work: vpcore train quickstart."""
 
 
-for _module in (init, build, train, evaluate, predict, report, export, plugins, presets, new_plugin):
+for _module in (
+    init,
+    build,
+    train,
+    evaluate,
+    predict,
+    report,
+    export,
+    plugins,
+    presets,
+    new_plugin,
+):
     main.add_command(_module.command)

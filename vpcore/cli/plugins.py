@@ -20,10 +20,14 @@ def command(name: str | None, as_json: bool, plugins: tuple[str, ...]) -> None:
             print_json(described)
             return
         for item in described:
-            click.echo(f"{item['kind']} {item['name']} ({item['distribution']})\n\n{item['about']}\n")
+            click.echo(
+                f"{item['kind']} {item['name']} ({item['distribution']})\n\n{item['about']}\n"
+            )
             columns = ["option", "type", "default", "about"]
             if item["options"]:
-                print_table(columns, ([option[key] for key in columns] for option in item["options"]))
+                print_table(
+                    columns, ([option[key] for key in columns] for option in item["options"])
+                )
             click.echo()
     elif as_json:
         print_json({"components": catalogue.components(found), "broken": found.broken})

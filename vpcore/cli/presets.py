@@ -9,7 +9,9 @@ from vpcore.discovery import Plugins
 
 @click.command("presets")
 @click.argument("name", required=False)
-@click.option("--parts", is_flag=True, help="List the parts that specs can extend, such as data/NAME.")
+@click.option(
+    "--parts", is_flag=True, help="List the parts that specs can extend, such as data/NAME."
+)
 @json_option
 @plugin_option
 def command(name: str | None, parts: bool, as_json: bool, plugins: tuple[str, ...]) -> None:

@@ -26,7 +26,9 @@ def print_json(value: Any) -> None:
     click.echo(json.dumps(value, indent=1, allow_nan=False))
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], numbers_from: int = 99) -> None:
+def print_table(
+    header: Sequence[str], rows: Iterable[Sequence[str]], numbers_from: int = 99
+) -> None:
     """Print a table. Into a file or a pipe, no cell is folded."""
     from rich import box
     from rich.console import Console
@@ -34,7 +36,9 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], numbers_fr
 
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     for index, title in enumerate(header):
-        table.add_column(title, justify="right" if index >= numbers_from else "left", overflow="fold")
+        table.add_column(
+            title, justify="right" if index >= numbers_from else "left", overflow="fold"
+        )
     for row in rows:
         table.add_row(*row)
     width = None if sys.stdout.isatty() else 1000
@@ -47,7 +51,9 @@ def print_scores(result: Mapping[str, Any]) -> None:
 
     protocol = result["protocol"]
     split = "validation" if protocol["split"] == "val" else "test"
-    weights = f", {protocol['weights']} weights (step {protocol['step']:,})" * bool(protocol["weights"])
+    weights = f", {protocol['weights']} weights (step {protocol['step']:,})" * bool(
+        protocol["weights"]
+    )
     click.echo(f"{result['clips']:,} {split} clips{weights}; ± is the 95% interval over clips.\n")
     print_table(*as_table(dict(result)), numbers_from=2)
     for line in (*result["notes"], *result["findings"]):

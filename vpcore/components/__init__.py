@@ -1,7 +1,7 @@
 """What a plugin author subclasses: the six kinds of component, and the values that they trade."""
 
 from vpcore.components.base import Component, Node, Site
-from vpcore.components.datasets import Batch, DataOptions, Dataset, Split, Window
+from vpcore.components.datasets import Batch, DataOptions, Dataset, Split, Survey, Window
 from vpcore.components.latents import Gaussian, Latent
 from vpcore.components.metrics import Metric, PairMetric, Score, masked_mean
 from vpcore.components.predictors import DirectPredictor, Predictor, RecurrentPredictor, State
@@ -27,6 +27,7 @@ __all__ = [
     "Split",
     "Stage",
     "State",
+    "Survey",
     "Window",
     "masked_mean",
 ]

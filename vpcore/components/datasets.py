@@ -65,6 +65,18 @@ class Batch:
     """For each clip, the categories under which it is scored as well."""
 
 
+@attrs.frozen
+class Survey:
+    """What `vpcore init` says of a user's data, and writes into the spec."""
+
+    found: list[str]
+    """Lines for the user to read."""
+    extends: list[str]
+    """The presets to start from."""
+    keys: dict[str, Any]
+    """Keys of `[data]`."""
+
+
 class Dataset(Component, ABC):
     """Built as `Class(options, facts)`; `__init__` sets `streams`."""
 
@@ -98,6 +110,15 @@ class Dataset(Component, ABC):
     def too_short(self, split: Split, window: Window) -> Sequence[str]:
         """The names of recordings in this split that give no clip, so that users can be told."""
         return ()
+
+    @classmethod
+    def recognises(cls, path: Path) -> bool:
+        """Whether `vpcore init` should open this path with this class, and ask for its `survey`."""
+        return False
+
+    def survey(self) -> Survey:
+        """Describe the data."""
+        raise NotImplementedError
 
     @classmethod
     def read_clip(cls, path: Path, signal: Signal, options: Any, frames: int) -> np.ndarray:

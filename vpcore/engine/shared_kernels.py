@@ -100,7 +100,9 @@ class _Kernel:
         """Add the waiting ticks to the weight and bias gradients."""
         if not self.waiting:
             return
-        x, gradient = (torch.cat(p) if len(p) > 1 else p[0] for p in zip(*self.waiting, strict=True))
+        x, gradient = (
+            torch.cat(p) if len(p) > 1 else p[0] for p in zip(*self.waiting, strict=True)
+        )
         self.waiting.clear()
         wanted = [False, True, self.conv.bias is not None]
         found = torch.ops.aten.convolution_backward(
@@ -144,4 +146,8 @@ class _Convolve(torch.autograd.Function):
         gradient = _dense(gradient, kernel.dtype)
         if ctx.needs_input_grad[2]:
             kernel.record(x, gradient)
-        return None, kernel.convolve(gradient, backward=True) if ctx.needs_input_grad[1] else None, None
+        return (
+            None,
+            kernel.convolve(gradient, backward=True) if ctx.needs_input_grad[1] else None,
+            None,
+        )

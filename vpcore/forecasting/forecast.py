@@ -79,5 +79,7 @@ class Forecast(Mapping[str, np.ndarray]):
 def check_output(path: Path) -> Path:
     """Refuse a path that a forecast cannot be saved as."""
     if path.suffix.lower() not in FORMATS and not path.is_dir():
-        raise UserError(f"cannot save a forecast as {path}. Name a .mp4, .gif or .npz, or a folder.")
+        raise UserError(
+            f"cannot save a forecast as {path}. Name a .mp4, .gif or .npz, or a folder."
+        )
     return path

@@ -32,7 +32,9 @@ class Forecaster:
         self.model = run.trained_graph(spec)[0].to(self.hardware.device)
         """The graph, an ordinary `nn.Module`."""
         if len(self.model.topology.inputs) != 1:
-            raise UserError("this model reads several streams. Call its `.model` with a dict of them.")
+            raise UserError(
+                "this model reads several streams. Call its `.model` with a dict of them."
+            )
         (self.input,) = self.model.topology.inputs
         self.signal = self.model.streams[self.input]
         self.span = (spec.data.options.context - 1) * spec.data.options.stride + 1
@@ -74,10 +76,14 @@ class Forecaster:
 
     def _need(self, frames: int) -> None:
         if frames < self.span:
-            raise UserError(f"a forecast needs {self.span} frames, and there are {frames}. Give more.")
+            raise UserError(
+                f"a forecast needs {self.span} frames, and there are {frames}. Give more."
+            )
 
     def _tensor(self, values: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(media.check_clip(values, self.signal))[None].to(self.hardware.device)
+        return torch.from_numpy(media.check_clip(values, self.signal))[None].to(
+            self.hardware.device
+        )
 
     def _noise(self, seed: int) -> Noise:
         if not 0 <= seed < 2**62:

@@ -119,7 +119,9 @@ class _Builder:
         source, _, port = text.removeprefix("last:").strip().partition(".")
         known = [*self.streams, *(n.name for n in self.spec.nodes.values() if n.kind != "latent")]
         if source not in known:
-            raise UserError(f"{place}: no stream or node is named {source!r}. {suggest(source, known)}")
+            raise UserError(
+                f"{place}: no stream or node is named {source!r}. {suggest(source, known)}"
+            )
         if source in self.streams and self.streams[source].kind not in ("image", "pose"):
             raise UserError(
                 f"{place}: {source!r} is {self.streams[source]}, which can only be a target. "
@@ -200,7 +202,9 @@ class _Builder:
         if len(wires) != 1:
             place = self.spec.place(node.name, "from")
             raise UserError(f"{place}: a predictor reads one wire. Name one, or a sum 'a + b'.")
-        latent = self.visit(self.latents[node.name]).ports[""] if node.name in self.latents else None
+        latent = (
+            self.visit(self.latents[node.name]).ports[""] if node.name in self.latents else None
+        )
         module = self._module(node, wires, period, latent=latent)
         direct = isinstance(module, DirectPredictor)
         loops = node.wiring.feedback == "self" or node.wiring.bypass

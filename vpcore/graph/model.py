@@ -23,7 +23,11 @@ class Graph(nn.Module):
     """A model. Inputs are `[batch, time, ...]`; results are in the units of scores."""
 
     def __init__(
-        self, topology: Topology, nodes: Mapping[str, Node], streams: dict[str, Signal], horizon: int
+        self,
+        topology: Topology,
+        nodes: Mapping[str, Node],
+        streams: dict[str, Signal],
+        horizon: int,
     ) -> None:
         super().__init__()
         self.topology = topology
@@ -86,7 +90,9 @@ class Graph(nn.Module):
             context = {self.topology.inputs[0]: context}
         clip = {name: context[name][:, -self.topology.context :] for name in self.topology.inputs}
         if (given := min(values.shape[1] for values in clip.values())) < self.topology.context:
-            raise UserError(f"the model needs {self.topology.context} steps of context, not {given}")
+            raise UserError(
+                f"the model needs {self.topology.context} steps of context, not {given}"
+            )
         plan = self.plan(self.request(horizon, heads))
         return self._readouts(self.rollout(clip, noise or FreshNoise()).run(plan.calls), plan)
 

@@ -140,7 +140,11 @@ class _Scheduler:
         while pending and self.done.issuperset(needs.sources((task, pending[0]))):
             if task.job == "draw" and pending[0] >= 0 and not samples:
                 break
-            if whole and ticks and needs.arguments[task, pending[0]] != needs.arguments[task, ticks[0]]:
+            if (
+                whole
+                and ticks
+                and needs.arguments[task, pending[0]] != needs.arguments[task, ticks[0]]
+            ):
                 break
             ticks.append(pending.popleft())
         if not ticks:

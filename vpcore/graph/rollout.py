@@ -103,7 +103,9 @@ class Rollout:
         }
         return fork
 
-    def gaussian(self, job: Literal["prior", "posterior"], name: str, ticks: Sequence[int]) -> Gaussian:
+    def gaussian(
+        self, job: Literal["prior", "posterior"], name: str, ticks: Sequence[int]
+    ) -> Gaussian:
         """A latent model's distribution at these ticks."""
         series = ([Ref(Task(job, name), tick, port) for tick in ticks] for port in Gaussian._fields)
         return Gaussian(*map(self.gather, series))
@@ -135,7 +137,9 @@ class Rollout:
             case "prior" | "posterior":
                 gaussian, state = getattr(node, job)(inputs[0], inputs[1:], state)
                 # A whole-clip posterior answers for every tick, needed or not.
-                parts = [part[:, : len(call.ticks)].to(torch.get_default_dtype()) for part in gaussian]
+                parts = [
+                    part[:, : len(call.ticks)].to(torch.get_default_dtype()) for part in gaussian
+                ]
                 return Gaussian(*parts)._asdict(), state
             case "draw":
                 output = Gaussian(*inputs).sample(self.noise.normal(name, call.ticks, inputs[0]))

@@ -1,15 +1,18 @@
 """Layers and tensor helpers that several plugins need."""
 
 from vpcore.layers.blocks import Activation, Norm, activation, conv_block, norm, up_block
-from vpcore.layers.cells import ConvLSTMCell, full_precision, lstm_gates, scan
+from vpcore.layers.cells import ConvLSTMCell, full_precision, lstm_gates, scan, scan_stack
+from vpcore.layers.motion import warp
 from vpcore.layers.time import (
     Framewise,
     StepBatchNorm,
+    channels_to_time,
     fold,
     framewise,
     join,
     stack_steps,
     steps_of,
+    time_to_channels,
     unfold,
 )
 
@@ -20,6 +23,7 @@ __all__ = [
     "Norm",
     "StepBatchNorm",
     "activation",
+    "channels_to_time",
     "conv_block",
     "fold",
     "framewise",
@@ -28,8 +32,11 @@ __all__ = [
     "lstm_gates",
     "norm",
     "scan",
+    "scan_stack",
     "stack_steps",
     "steps_of",
+    "time_to_channels",
     "unfold",
     "up_block",
+    "warp",
 ]

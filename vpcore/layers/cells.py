@@ -24,6 +24,17 @@ def scan(
     return outputs, state
 
 
+def scan_stack(
+    cells: Iterable[Any], steps: Iterable[Tensor], states: Any
+) -> tuple[list[Tensor], list[Any]]:
+    """`scan` several cells, each over the outputs of the one before."""
+    outputs, after = list(steps), []
+    for index, cell in enumerate(cells):
+        outputs, state = scan(cell, outputs, states[index] if states else None)
+        after.append(state)
+    return outputs, after
+
+
 def lstm_gates(gates: Tensor, memory: Tensor | None) -> tuple[Tensor, Tensor]:
     """The new hidden state and memory, from the input, forget, output and candidate gates.
 

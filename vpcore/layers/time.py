@@ -54,6 +54,16 @@ def join(*parts: Tensor | None) -> Tensor:
     return torch.cat([part.permute(1, 0, 3, 4, 2) for part in same], -1).permute(1, 0, 4, 2, 3)
 
 
+def time_to_channels(x: Tensor) -> Tensor:
+    """`[batch, time, channels, height, width]` to `[batch, time * channels, height, width]`."""
+    return x.permute(0, 3, 4, 1, 2).flatten(3).permute(0, 3, 1, 2)
+
+
+def channels_to_time(x: Tensor, steps: int) -> Tensor:
+    """The inverse of `time_to_channels`."""
+    return stack_steps(x.unflatten(1, (steps, -1)).unbind(1))
+
+
 class StepBatchNorm(nn.BatchNorm2d):
     """Batch norm with statistics for each time step, so that no future frame reaches the past."""
 

@@ -1,6 +1,7 @@
 """Array files, mapped rather than loaded where the format allows, and the meaning of their axes."""
 
 import zipfile
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,8 @@ import numpy as np
 
 from vpcore.errors import UserError
 
+DAMAGE = (ValueError, EOFError, zipfile.BadZipFile, zlib.error)
+"""What reading a broken array or zip raises."""
 MOST_JOINTS = 64
 MOST_CHANNELS_LAST = 4
 
@@ -23,7 +26,7 @@ def open_arrays(path: Path) -> dict[str, Any]:
                 names = [name for name in archive.namelist() if name.endswith(".npy")]
                 return {name.removesuffix(".npy"): _Zipped(path, name) for name in names}
         return {"": np.lib.format.open_memmap(path, mode="r")}
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+    except (OSError, *DAMAGE) as error:
         raise UserError(f"{path} cannot be read as an array of numbers: {error}") from None
 
 
@@ -34,7 +37,9 @@ class _Zipped:
         self.path, self.member = path, member
         with zipfile.ZipFile(path) as archive, archive.open(member) as file:
             old = np.lib.format.read_magic(file) == (1, 0)
-            header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
+            header = (
+                np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
+            )
             self.shape, _, self.dtype = header(file)
         self.ndim = len(self.shape)
 
@@ -42,7 +47,7 @@ class _Zipped:
         try:
             with zipfile.ZipFile(self.path) as archive, archive.open(self.member) as file:
                 return np.lib.format.read_array(file)
-        except (ValueError, zipfile.BadZipFile) as error:
+        except DAMAGE as error:
             raise UserError(f"{self.path} cannot be read as an array of numbers: {error}") from None
 
 
@@ -95,7 +100,9 @@ def check_layout(layout: str, shape: Sequence[int]) -> str:
             'with N if there are several clips, as in "NTHWC".'
         )
     if len(layout) != len(shape):
-        raise UserError(f"the layout {layout!r} has {len(layout)} axes, but the array is {tuple(shape)}")
+        raise UserError(
+            f"the layout {layout!r} has {len(layout)} axes, but the array is {tuple(shape)}"
+        )
     return "JD" if "J" in layout else "CHW"
 
 

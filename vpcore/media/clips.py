@@ -24,7 +24,7 @@ def read_clip(path: Path, signal: Signal, layout: str | None, frames: int) -> np
     if signal.kind != "image" or size is None or channels not in (1, 3):
         raise UserError(f"{path}: this model forecasts {signal}. Give it an array of that.")
     if path.is_dir():
-        names = files.find(path, files.IMAGES, deep=False)[-frames:]
+        names = files.sequence(files.find(path, files.IMAGES, deep=False))[-frames:]
         steps = [images.fit(images.read_image(name), size, channels) for name in names]
     elif path.suffix.lower() in files.VIDEOS:
         steps = list(deque(video.decode(path, size, channels, signal.fps), maxlen=frames))
@@ -32,7 +32,7 @@ def read_clip(path: Path, signal: Signal, layout: str | None, frames: int) -> np
         kinds = ", ".join(sorted(files.VIDEOS | files.ARRAYS))
         raise UserError(f"{path} is no clip. Give a folder of images, or one of: {kinds}.")
     if not steps:
-        raise UserError(f"{path} has no frames")
+        raise UserError(f"{path} has no frames. Give a video, or a folder of numbered images.")
     if len({step.dtype for step in steps}) > 1:
         raise UserError(f"{path} mixes 8-bit and 16-bit images. Save them all alike.")
     return np.stack(steps).transpose(0, 3, 1, 2)
@@ -67,7 +67,9 @@ def check_clip(values: np.ndarray, signal: Signal) -> np.ndarray:
     floats = values.astype(np.float32)
     floats[~np.isfinite(floats)] = np.nan
     if not signal.missing and np.isnan(floats).any():
-        raise UserError("the clip holds NaN or infinity, which this run has not learnt. Fill them in.")
+        raise UserError(
+            "the clip holds NaN or infinity, which this run has not learnt. Fill them in."
+        )
     low, high = np.nanmin(floats, initial=0), np.nanmax(floats, initial=0)
     if signal.is_picture and (low < -0.01 or high > 1.01):
         raise UserError(

@@ -2,8 +2,11 @@
 
 import os
 import re
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from pathlib import Path
+
+from vpcore.errors import UserError
 
 VIDEOS = frozenset({".mp4", ".m4v", ".avi", ".mov", ".mkv", ".webm", ".gif", ".mpg", ".mpeg"})
 IMAGES = frozenset({".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp"})
@@ -35,3 +38,20 @@ def find(root: Path, suffixes: Collection[str], *, deep: bool = True) -> list[Pa
         paths = (Path(folder, name) for name in names if not _is_litter(name))
         found += (path for path in paths if path.suffix.lower() in suffixes)
     return sorted(found, key=natural)
+
+
+def sequence(images: Sequence[Path]) -> list[Path]:
+    """The numbered frames among one folder's images, without strays such as `cover.png`."""
+    series = defaultdict(list)
+    for path in images:
+        if re.search(r"[0-9]", path.stem):
+            series[re.sub(r"[0-9]+", "#", path.stem.casefold())].append(path)
+    longest, *others = sorted(series.values(), key=len, reverse=True) or [[]]
+    if others and len(others[0]) > 1:
+        raise UserError(
+            f"{longest[0].parent} has several series of images, such as {longest[0].name} and "
+            f"{others[0][0].name}. Give each clip a folder of its own."
+        )
+    if others and len(longest) == 1:
+        return []
+    return longest

@@ -53,7 +53,9 @@ def fit(pixels: np.ndarray, size: tuple[int, int], channels: int) -> np.ndarray:
     if planes.shape[:2] != size:
         shrinks = size[0] <= planes.shape[0] and size[1] <= planes.shape[1]
         method = Image.Resampling.BOX if shrinks else Image.Resampling.BILINEAR
-        layers = [Image.fromarray(plane).resize(size[::-1], method) for plane in planes.transpose(2, 0, 1)]
+        layers = [
+            Image.fromarray(plane).resize(size[::-1], method) for plane in planes.transpose(2, 0, 1)
+        ]
         planes = np.stack(layers, axis=-1)
     return np.broadcast_to(planes.round().astype(pixels.dtype), (*size, channels))
 
@@ -64,6 +66,8 @@ def read_mask(path: Path, size: tuple[int, int]) -> np.ndarray:
         ids = np.asarray(image.resize(size[::-1], Image.Resampling.NEAREST)).astype(np.int32)
     if ids.ndim == 3:
         if ids.shape[-1] >= 3 and np.ptp(ids[..., :3], axis=-1).any():
-            raise UserError(f"{path} holds colours, not class ids. Save it as a palette or grey PNG.")
+            raise UserError(
+                f"{path} holds colours, not class ids. Save it as a palette or grey PNG."
+            )
         ids = ids[..., 0]
     return ids

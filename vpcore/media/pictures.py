@@ -25,7 +25,9 @@ def intensities(values: np.ndarray, signal: Signal) -> np.ndarray:
     return np.nan_to_num((planes.transpose(1, 2, 0) - low) / signal.peak).clip(0, 1)
 
 
-def draw(values: np.ndarray, signal: Signal, zoom: int = 1, under: Image.Image | None = None) -> Image.Image:
+def draw(
+    values: np.ndarray, signal: Signal, zoom: int = 1, under: Image.Image | None = None
+) -> Image.Image:
     """A step in the units of scores. Points and masks are laid over `under`, if it is given."""
     if signal.kind == "pose":
         return _pose(values, signal)
@@ -58,7 +60,9 @@ def _pose(joints: np.ndarray, signal: Signal) -> Image.Image:
     return _skeleton(canvas, spots, np.isfinite(spots).all(1), signal)
 
 
-def _skeleton(image: Image.Image, spots: np.ndarray, seen: np.ndarray, signal: Signal) -> Image.Image:
+def _skeleton(
+    image: Image.Image, spots: np.ndarray, seen: np.ndarray, signal: Signal
+) -> Image.Image:
     pen, spots = ImageDraw.Draw(image), spots.clip(-1e4, 1e4)
     for start, end in signal.bones:
         if seen[start] and seen[end]:

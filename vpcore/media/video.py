@@ -73,7 +73,9 @@ def decode(
         stream.thread_type = "SLICE"  # frame threading hides decoding errors
         frames = container.decode(stream)
         if fps:
-            frames = _on_clock(_timed(frames, float(stream.guessed_rate or fps)), fps, name or source)
+            frames = _on_clock(
+                _timed(frames, float(stream.guessed_rate or fps)), fps, name or source
+            )
         for frame in frames:
             height, width = size[::-1] if _turns(frame) % 2 else size
             pixels = frame.to_ndarray(
@@ -105,7 +107,9 @@ def _on_clock(timed: Iterator[tuple[float, T]], fps: float, name: object) -> Ite
         since = start
         for time, frame in timed:
             if time - since > LONGEST_GAP:
-                raise UserError(f"{name} has no frame for {time - since:.0f} s. Cut it at {since:.0f} s.")
+                raise UserError(
+                    f"{name} has no frame for {time - since:.0f} s. Cut it at {since:.0f} s."
+                )
             slack = min(1 / fps, time - since) / 2
             while start + tick / fps < time - slack:
                 tick += 1

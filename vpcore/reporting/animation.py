@@ -39,5 +39,7 @@ def _frame(strips: list[Strip], step: int) -> Image.Image:
             pen.rectangle(box, CONTEXT if step < 0 else FUTURE)
             canvas.paste(image, (left, top))
     for left, strip in zip(lefts, strips, strict=False):
-        pen.text((left, 2), f"{strip.head}  t{step + 1 if step < 0 else strip.times[step]:+}", INK, font)
+        pen.text(
+            (left, 2), f"{strip.head}  t{step + 1 if step < 0 else strip.times[step]:+}", INK, font
+        )
     return canvas

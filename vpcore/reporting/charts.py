@@ -52,7 +52,10 @@ def _chart(title: str, x_label: str, lines: Sequence[Line], *, log: bool = False
         for line in lines:
             # Long logs are averaged over stretches, which also takes out the batches' noise.
             x, y = (
-                [part.mean() for part in np.array_split(np.array(v, float), min(len(v), MOST_POINTS))]
+                [
+                    part.mean()
+                    for part in np.array_split(np.array(v, float), min(len(v), MOST_POINTS))
+                ]
                 for v in (line.x, line.y)
             )
             colour = "0.45" if line.style in _BASELINES.values() else None
@@ -104,6 +107,9 @@ def latent_charts(results: Mapping[str, Result]) -> Iterator[Chart]:
     """Prior and posterior variance over time."""
     for name, result in results.items():
         for latent, curves in result["latents"].items():
-            lines = [Line(side, curves["times"], curves[f"{side}_variance"]) for side in ("prior", "posterior")]
+            lines = [
+                Line(side, curves["times"], curves[f"{side}_variance"])
+                for side in ("prior", "posterior")
+            ]
             title = f"{name}: {latent}" if len(results) > 1 else latent
             yield _chart(f"{title}, mean variance", "frames ahead", lines)

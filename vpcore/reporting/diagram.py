@@ -36,19 +36,25 @@ def lay_out(summary: dict[str, Any]) -> Diagram:
             links.append((source, node["name"], "last" if "last:" in wire else "wire"))
         if node["drives"]:
             links.append((node["name"], node["drives"], "wire"))
-        depth[node["name"]] = 1 + max(depth[start] for start, end, _ in links if end == node["name"])
+        depth[node["name"]] = 1 + max(
+            depth[start] for start, end, _ in links if end == node["name"]
+        )
         clock = f", every {node['period']}" if node["period"] > 1 else ""
         kind = "stage" if node["kind"] == "head" and not node["target"] else node["kind"]
         labels[node["name"]] = (kind, (node["use"], "x".join(map(str, node["shape"])) + clock))
     linked = [name for name in depth if any(name in link[:2] for link in links)]
-    rows = [[name for name in linked if depth[name] == row] for row in range(max(depth.values()) + 1)]
+    rows = [
+        [name for name in linked if depth[name] == row] for row in range(max(depth.values()) + 1)
+    ]
     width = STEP_X * max(map(len, rows)) + STEP_X // 2
     boxes = {}
     for y, row in enumerate(rows):
         for x, name in enumerate(row):
             left = (width - WIDTH) / 2 + (x - (len(row) - 1) / 2) * STEP_X
             boxes[name] = Box(left, 4 + y * STEP_Y, labels[name][0], name, labels[name][1])
-    edges = [(_curve(boxes[start], boxes[end]), style) for start, end, style in dict.fromkeys(links)]
+    edges = [
+        (_curve(boxes[start], boxes[end]), style) for start, end, style in dict.fromkeys(links)
+    ]
     return Diagram(width, len(rows) * STEP_Y - 20, list(boxes.values()), edges)
 
 

@@ -54,12 +54,16 @@ def make_examples(run: Run, split: Split) -> list[Example]:
 
     def futures(samples: int, *, posterior: bool) -> list[dict[str, Tensor]]:
         request = graph.request(horizon, posterior=posterior)
-        return list(map(dict, draw(graph, hardware, batch, request, noise, samples, spec.eval.batch_size)))
+        return list(
+            map(dict, draw(graph, hardware, batch, request, noise, samples, spec.eval.batch_size))
+        )
 
     samples = futures(SAMPLES if graph.stochastic else 1, posterior=False)
     informed = futures(1, posterior=True) if graph.stochastic else []
     metrics = make_metrics(spec, graph, validation=True)
-    examples = [Example(batch.names[i] if batch.names else f"{split} clip {i}", []) for i in indices]
+    examples = [
+        Example(batch.names[i] if batch.names else f"{split} clip {i}", []) for i in indices
+    ]
     for head, stream in graph.topology.heads.items():
         times = list(graph.topology.times(head, horizon))
         columns = {"truth": graph.expected(head, batch.streams[stream], times)}
@@ -97,7 +101,9 @@ def _strip(
         images = []
         for step, time in zip(values[row].cpu().numpy(), when, strict=True):
             laid_over = source.kind == "image" and signal.kind in ("points", "labels")
-            under = pictures.draw(frames[topology.context - 1 + time], source) if laid_over else None
+            under = (
+                pictures.draw(frames[topology.context - 1 + time], source) if laid_over else None
+            )
             image = pictures.draw(step, signal, zoom, under)
             image.thumbnail((2 * SIDE, 2 * SIDE))
             images.append(image)

@@ -60,7 +60,9 @@ def write_report(runs: Sequence[Run], path: Path, *, animate: bool = False) -> N
         box=(diagram.WIDTH, diagram.HEIGHT),
         mismatches=list(_mismatches(results)),
         side_by_side=_side_by_side(results),
-        losses=list(charts.loss_charts({n: run.log.rows() for n, run in zip(names, runs, strict=True)})),
+        losses=list(
+            charts.loss_charts({n: run.log.rows() for n, run in zip(names, runs, strict=True)})
+        ),
         horizons=list(charts.horizon_charts(results)),
         latents=list(charts.latent_charts(results)),
     )

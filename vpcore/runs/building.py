@@ -36,15 +36,19 @@ def build_run(spec: Spec, name: str, where: Path | None) -> Run:
         if Run.is_at(path):
             try:
                 run = Run.open(path, spec.plugins)
-                if odd := [key for key in differences(run.spec, spec) if not key.startswith(CHANGEABLE)]:
-                    raise UserError(f"{path} holds a run of another spec, which differs at {some(odd)}")
+                if odd := [
+                    key for key in differences(run.spec, spec) if not key.startswith(CHANGEABLE)
+                ]:
+                    raise UserError(
+                        f"{path} holds a run of another spec, which differs at {some(odd)}"
+                    )
                 if where or not differences(run.spec, spec):
                     return revise(run, spec)
             except UserError as error:
                 if where:
                     raise UserError(f"{error}. Choose another --run, or delete that one.") from None
         elif not path.exists() or (path.is_dir() and not any(path.iterdir())):
-            run = _checked(path, spec, {})
+            run = check_spec(path, spec, {})
             run.save()
             return run
     raise UserError(f"{where} is in use, and is not a run. Choose a new or empty folder for --run.")
@@ -61,7 +65,7 @@ def revise(run: Run, spec: Spec) -> Run:
             f"it: vpcore train {run.path / 'spec.toml'} --run NEW --set train.start_from={run.path}"
         )
     with run.locked():
-        run = _checked(run.path, spec, run.facts if run.started else {})
+        run = check_spec(run.path, spec, run.facts if run.started else {})
         run.save()
     return run
 
@@ -85,14 +89,17 @@ def _default_places(name: str) -> Iterator[Path]:
     yield from (Path("runs", f"{name}-{number}") for number in count(2))
 
 
-def _checked(path: Path, spec: Spec, facts: Mapping[str, Any]) -> Run:
+def check_spec(path: Path, spec: Spec, facts: Mapping[str, Any]) -> Run:
+    """Check the graph and the data, and return the run that `path` would hold. Nothing is written."""
     dataset = open_dataset(spec, facts)
     graph = outline(spec, dataset.streams)
     _check_memory(graph)
     _check_metrics(spec, graph)
     summary = summarise(spec, graph) | {"clips": _count_clips(spec, dataset, graph)}
     if (source := spec.train.start_from) and not facts and not Run.is_at(source):
-        raise UserError(f"{spec.document.place('train', 'start_from')}: {source} is not a run folder")
+        raise UserError(
+            f"{spec.document.place('train', 'start_from')}: {source} is not a run folder"
+        )
     for note in dataset.notes:
         say(note)
     return Run(path, spec, dataset.streams, json.loads(json.dumps(dataset.facts)), summary)

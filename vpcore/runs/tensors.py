@@ -56,7 +56,9 @@ def load_weights(model: nn.Module, path: Path) -> dict[str, Any]:
 def set_weights(model: nn.Module, tensors: Mapping[str, Tensor], path: Path) -> None:
     """Fill a model with tensors that came from `path`. The file may have more nodes than it."""
     own = model.state_dict()
-    if odd := [name for name, x in own.items() if name not in tensors or tensors[name].shape != x.shape]:
+    if odd := [
+        name for name, x in own.items() if name not in tensors or tensors[name].shape != x.shape
+    ]:
         raise UserError(
             f"the weights in {path} do not fit this model, at {some(odd, 3)}. Keep the keys that "
             "shape the model as they were; to score further ahead, set eval.horizon."

@@ -42,12 +42,16 @@ def open_run_data(run: Run, spec: Spec) -> Dataset:
             )
     for node in spec.nodes.values():
         if (target := getattr(node.wiring, "target", None)) and target not in dataset.streams:
-            raise UserError(f"the data has no {target!r} any more. Add --set head.{node.name}=false")
+            raise UserError(
+                f"the data has no {target!r} any more. Add --set head.{node.name}=false"
+            )
     return dataset
 
 
 @torch.no_grad()
-def score_run(run: Run, spec: Spec, split: Split, team: Team, dataset: Dataset | None = None) -> Result:
+def score_run(
+    run: Run, spec: Spec, split: Split, team: Team, dataset: Dataset | None = None
+) -> Result:
     """Score the test split by the spec's protocol, or the validation split with one sample."""
     validation, options = split == "val", spec.eval
     hardware = Hardware.choose(spec.train.device, options.precision)
@@ -81,7 +85,9 @@ def score_run(run: Run, spec: Spec, split: Split, team: Team, dataset: Dataset |
     for (source, head, name), tally in tallies.items():
         if tally.parts:
             best = not isinstance(metrics[head][name], PairMetric)
-            scores[source][head][name] = tally.result(graph.results[head], steps_at[head], best=best)
+            scores[source][head][name] = tally.result(
+                graph.results[head], steps_at[head], best=best
+            )
 
     result: Result = {
         "clips": count,
@@ -102,7 +108,9 @@ def score_run(run: Run, spec: Spec, split: Split, team: Team, dataset: Dataset |
             "precision": options.precision,
             **weights,
             "overridden": differences(run.spec, spec),
-            "conventions": {h: {n: m.convention for n, m in ms.items()} for h, ms in metrics.items()},
+            "conventions": {
+                h: {n: m.convention for n, m in ms.items()} for h, ms in metrics.items()
+            },
         },
         "notes": [*dataset.notes, *filter(None, [clips.left_out])],
     }

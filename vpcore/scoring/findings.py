@@ -55,7 +55,9 @@ def findings(
             )
 
 
-def _against_baselines(result: Mapping[str, Any], head: str, name: str, metric: Metric) -> Iterator[str]:
+def _against_baselines(
+    result: Mapping[str, Any], head: str, name: str, metric: Metric
+) -> Iterator[str]:
     entry = result["scores"][head][name]
     if entry["mean"] is None:
         cause = "the forecast is not finite" if entry["clips"] else "no clip could be scored"

@@ -32,11 +32,15 @@ def latent_curves(
             prior = rollout.gaussian("prior", latent, ticks)
             posterior = rollout.gaussian("posterior", latent, ticks)
             rows[latent, "prior_variance"].append(prior.log_variance.exp().flatten(2).mean(2))
-            rows[latent, "posterior_variance"].append(posterior.log_variance.exp().flatten(2).mean(2))
+            rows[latent, "posterior_variance"].append(
+                posterior.log_variance.exp().flatten(2).mean(2)
+            )
             rows[latent, "kl"].append(posterior.kl(prior).flatten(2).sum(2))
     curves: dict[str, Any] = {}
     for latent, ticks in plan.kl_ticks.items():
-        curves[latent] = {"times": [tick + graph.topology.vertices[latent].period for tick in ticks]}
+        curves[latent] = {
+            "times": [tick + graph.topology.vertices[latent].period for tick in ticks]
+        }
     for (latent, name), parts in rows.items():
         curves[latent][name] = torch.cat(parts).mean(0).nan_to_num().tolist()
     return curves

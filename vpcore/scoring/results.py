@@ -78,7 +78,9 @@ def store(run: Run, spec: Spec, result: Result) -> None:
     if result["protocol"]["overridden"]:
         name += "-" + hashlib.sha256(spec.toml().encode()).hexdigest()[:8]
     try:
-        write_text(run.path / "scores" / f"{name}.json", json.dumps(result, indent=1, allow_nan=False))
+        write_text(
+            run.path / "scores" / f"{name}.json", json.dumps(result, indent=1, allow_nan=False)
+        )
         write_text(run.path / "scores" / f"{name}.csv", as_csv(result))
     except UserError as error:
         say(f"The scores are not stored: {error}")
@@ -95,7 +97,9 @@ def stored_results(run: Run) -> list[Result]:
 
     def rank(result: Result) -> tuple[Any, ...]:
         protocol = result["protocol"]
-        other_model = any(not key.startswith(("eval.", "metric.")) for key in protocol["overridden"])
+        other_model = any(
+            not key.startswith(("eval.", "metric.")) for key in protocol["overridden"]
+        )
         return other_model, -protocol["step"], protocol["split"], bool(protocol["overridden"])
 
     return sorted(results, key=rank)

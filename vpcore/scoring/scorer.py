@@ -35,7 +35,13 @@ def make_metrics(spec: Spec, graph: Graph, *, validation: bool) -> Metrics:
 
 
 def draw(
-    graph: Graph, hardware: Hardware, batch: Batch, request: Request, noise: Noise, samples: int, most: int
+    graph: Graph,
+    hardware: Hardware,
+    batch: Batch,
+    request: Request,
+    noise: Noise,
+    samples: int,
+    most: int,
 ) -> Iterator[Forecast]:
     """The model's samples. Only the model runs in the hardware's precision, not their reader."""
     with hardware.running(graph):
@@ -84,7 +90,9 @@ class Scorer:
         }
 
         def tally(source: str, forecasts: Iterable[Forecast], *, varies: bool) -> None:
-            running = {key: BatchTally(self.metrics[key[0]][key[1]].higher_is_better) for key in targets}
+            running = {
+                key: BatchTally(self.metrics[key[0]][key[1]].higher_is_better) for key in targets
+            }
             before = None
             for forecast in forecasts:
                 if source == "model" and before is None:

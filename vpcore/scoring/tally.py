@@ -92,7 +92,9 @@ class Tally:
             result["categories"] = {name: self._entry((name,), steps_at, best) for name in names}
         return result
 
-    def _entry(self, category: tuple[str, ...], steps_at: Mapping[int, int], best: bool) -> dict[str, Any]:
+    def _entry(
+        self, category: tuple[str, ...], steps_at: Mapping[int, int], best: bool
+    ) -> dict[str, Any]:
         steps = self.parts["steps", *category]
         count, total, squares = self.parts["moments", *category]
         variance = ((squares - total**2 / count) / (count - 1)).clamp(min=0)

@@ -100,11 +100,13 @@ def _parse(assignment: str) -> tuple[str, Any]:
         return key.strip(), text
 
 
-def read_document(source: str | Path, plugins: Plugins) -> Document:
-    """A file or a preset, over all that it extends."""
+def read_document(sources: str | Path | list[str], plugins: Plugins) -> Document:
+    """A file or a preset, or several as in `extends`, over all that they extend."""
     document = Document()
-    for table, origin in _layers(str(source), Path.cwd(), plugins, (), set()):
-        document.lay(table, origin)
+    seen: set[Path] = set()
+    for source in sources if isinstance(sources, list) else [str(sources)]:
+        for table, origin in _layers(source, Path.cwd(), plugins, (), seen):
+            document.lay(table, origin)
     return document
 
 

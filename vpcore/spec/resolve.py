@@ -160,7 +160,9 @@ class _Reader:
         for name in sorted(choice.cls.refuses()):
             if getattr(choice.options, name) is not None:
                 place = self.document.place("data", name)
-                raise UserError(f"{place}: the data set {choice.use!r} has no use for it. Remove it.")
+                raise UserError(
+                    f"{place}: the data set {choice.use!r} has no use for it. Remove it."
+                )
         if (span := choice.options.range) and span[0] >= span[1]:
             place = self.document.place("data", "range")
             raise UserError(f"{place}: got {list(span)}. Write [low, high], with low below high.")
@@ -174,9 +176,13 @@ class _Reader:
         for kind, name in keys:
             place = self.document.place(kind, name)
             if not re.fullmatch(r"[^\W\d][\w-]*", name) or name == "self":
-                raise UserError(f"{place}: rename it, with letters, digits, _ and -, and not 'self'")
+                raise UserError(
+                    f"{place}: rename it, with letters, digits, _ and -, and not 'self'"
+                )
             if name in nodes:
-                raise UserError(f"{place}: {nodes[name].kind}.{name} has this name too. Rename one.")
+                raise UserError(
+                    f"{place}: {nodes[name].kind}.{name} has this name too. Rename one."
+                )
             nodes[name] = self.node(kind, name)
         return nodes
 
@@ -197,6 +203,8 @@ class _Reader:
         for name in wanted.keys() - tables.keys():
             self.component("metric", name, wanted[name])
         return {
-            name: self.choice("metric", ("metric", name), {"use": name, **self.table("metric", name)})
+            name: self.choice(
+                "metric", ("metric", name), {"use": name, **self.table("metric", name)}
+            )
             for name in sorted({*wanted, *tables})
         }

@@ -90,7 +90,9 @@ class _Trainer:
                     save_checkpoint(self.run, learner.graph, learner.optimiser, clock)
                 update(spent(options, clock), note)
                 if stop:
-                    say(f"Saved step {clock.step:,}. `vpcore train {self.run.path}` goes on from it.")
+                    say(
+                        f"Saved step {clock.step:,}. `vpcore train {self.run.path}` goes on from it."
+                    )
                     raise Stopped(stop)
 
     def validate(self) -> None:
@@ -106,7 +108,9 @@ class _Trainer:
     def log(self, **values: Any) -> None:
         if not self.team.leads:
             return
-        self.run.log.append({"step": self.clock.step, **values, "seconds": round(self.clock.seconds, 3)})
+        self.run.log.append(
+            {"step": self.clock.step, **values, "seconds": round(self.clock.seconds, 3)}
+        )
         if self.board:
             terms = {f"terms/{name}": value for name, value in values.pop("terms", {}).items()}
             for name, value in (values | terms).items():

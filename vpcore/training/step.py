@@ -81,13 +81,18 @@ class Learner:
                 indices = mine[start : start + most]
                 batch = move(self.val_clips.batch(indices), self.hardware.device)
                 noise = Noise.of(self.spec.eval.seed, 0, indices).to(self.hardware.device)
-                total += len(indices) * float(self.objective(batch, noise, self.options.kl_weight)[0])
+                total += len(indices) * float(
+                    self.objective(batch, noise, self.options.kl_weight)[0]
+                )
         return sum(self.team.gather(total)) / count
 
 
 def _optimiser(model: nn.Module, options: TrainOptions) -> torch.optim.Optimizer:
     groups = [
-        {"params": [p for p in model.parameters() if p.ndim > 1], "weight_decay": options.weight_decay},
+        {
+            "params": [p for p in model.parameters() if p.ndim > 1],
+            "weight_decay": options.weight_decay,
+        },
         {"params": [p for p in model.parameters() if p.ndim <= 1], "weight_decay": 0.0},
     ]
     kind = torch.optim.AdamW if options.optimizer == "adamw" else torch.optim.Adam

@@ -26,11 +26,8 @@ class Stack(nn.Module):
         self.leave = layers.Framewise(nn.Conv2d(hidden, outputs, 3, padding=1))
 
     def forward(self, x: Tensor, state: State, keep: int | None = None) -> tuple[Tensor, State]:
-        steps, states = layers.steps_of(self.enter(x)), []
-        for cell, own in zip(self.cells, state or [None] * len(self.cells), strict=True):
-            steps, own = layers.scan(cell, steps, own)  # noqa: PLW2901
-            states.append(own)
-        return self.leave(layers.stack_steps(steps[-(keep or 0) :])), states
+        steps, state = layers.scan_stack(self.cells, layers.steps_of(self.enter(x)), state)
+        return self.leave(layers.stack_steps(steps[-(keep or 0) :])), state
 
 
 class ConvLSTM(RecurrentPredictor):
@@ -94,10 +91,14 @@ class ConvLSTMGaussian(Latent):
     def prior(self, x: Tensor, parents: Sequence[Tensor], state: State) -> tuple[Gaussian, State]:
         return self._run(self.prior_net, x, parents, state)
 
-    def posterior(self, future: Tensor, parents: Sequence[Tensor], state: State) -> tuple[Gaussian, State]:
+    def posterior(
+        self, future: Tensor, parents: Sequence[Tensor], state: State
+    ) -> tuple[Gaussian, State]:
         return self._run(self.posterior_net, future, parents, state)
 
-    def _run(self, net: Stack, x: Tensor, parents: Sequence[Tensor], state: State) -> tuple[Gaussian, State]:
+    def _run(
+        self, net: Stack, x: Tensor, parents: Sequence[Tensor], state: State
+    ) -> tuple[Gaussian, State]:
         resized = [layers.framewise(self._resize, z) for z in parents]
         output, state = net(layers.join(x, *resized), state)
         return Gaussian(*output.chunk(2, dim=2)), state

@@ -27,7 +27,11 @@ def entry(sources: Iterable[Path], *how: object) -> Path:
     digest = hashlib.sha256(repr((VERSION, how)).encode())
     for source in sources:
         stat = source.stat()
-        digest.update(repr((str(source.absolute()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)).encode())
+        digest.update(
+            repr(
+                (str(source.absolute()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+            ).encode()
+        )
     return cache_folder() / "decoded" / digest.hexdigest()[:32]
 
 
@@ -54,7 +58,9 @@ class Mapped:
         return np.memmap(self.path, self.dtype, "r", self.offset, self.shape, self.order)[index]
 
 
-def stored(path: Path, steps: Callable[[], Iterable[np.ndarray]], dtype: Any, shape: tuple[int, ...]) -> Mapped:
+def stored(
+    path: Path, steps: Callable[[], Iterable[np.ndarray]], dtype: Any, shape: tuple[int, ...]
+) -> Mapped:
     """`[1, time, *shape]`, written one step at a time unless it is there already."""
     if not path.exists():
         with replacing(path) as draft, draft.open("wb") as file:

@@ -36,7 +36,9 @@ class DcganEncoder(Pyramid):
         channels, rows, columns = site.maps()
         for number, width in enumerate(options.widths, 1):
             last = number == len(options.widths) and not options.vector
-            block = layers.conv_block(channels, width, options.norm, "tanh" if last else "leaky_relu", halve=True)
+            block = layers.conv_block(
+                channels, width, options.norm, "tanh" if last else "leaky_relu", halve=True
+            )
             channels, rows, columns = width, rows // 2, columns // 2
             self.add_stage(block, features(channels, rows, columns))
         if options.vector:

@@ -24,7 +24,9 @@ class Pyramid(Encoder):
         name = f"stage{len(self.stages) + 1}"
         self.stages[name], self.ports[name] = layers.Framewise(*blocks), output
 
-    def add_vector(self, before: Sequence[nn.Module], shape: Sequence[int], width: int, norm: layers.Norm) -> None:
+    def add_vector(
+        self, before: Sequence[nn.Module], shape: Sequence[int], width: int, norm: layers.Norm
+    ) -> None:
         """End in one convolution over the whole of a map of this shape."""
         channels, rows, columns = shape
         whole = nn.Conv2d(channels, width, (rows, columns))

@@ -2,6 +2,7 @@
 
 import attrs
 from torch import Tensor, nn
+from torch.nn import functional
 
 from vpcore import UserError, layers
 from vpcore.bounds import Count
@@ -21,7 +22,7 @@ def doublings(site: Site) -> int:
 def squared_error(output: Tensor, truth: Tensor, *, gaps: bool) -> Score:
     """The mean over the elements whose truth is not NaN."""
     if not gaps:
-        return masked_mean((output - truth).square())
+        return masked_mean(functional.mse_loss(output, truth, reduction="none"))
     return masked_mean((output - truth.nan_to_num()).square(), ~truth.isnan())
 
 

@@ -34,12 +34,18 @@ class FrameHead(Head):
         if max(options.channels, default=0) >= stream.channels:
             raise UserError(f"can pick only the channels 0 to {stream.channels - 1}")
         if growth > options.project or (width != stream.channels and not options.project):
-            takes = "maps of the frames' size, or half of it" if options.project else f"frames, {stream}"
+            takes = (
+                "maps of the frames' size, or half of it"
+                if options.project
+                else f"frames, {stream}"
+            )
             raise UserError(f"takes {takes}")
         self.options, self.gaps = options, stream.missing
         channels = len(options.channels) or stream.channels
         block = layers.up_block if growth else layers.conv_block
-        self.layer = layers.Framewise(*block(width, channels, "none", "none") if options.project else ())
+        self.layer = layers.Framewise(
+            *block(width, channels, "none", "none") if options.project else ()
+        )
         self.squash = nn.Sequential(*layers.activation(options.activation))
         self.output = features(channels, rows << growth, columns << growth)
         self.result = attrs.evolve(stream, shape=(channels, *stream.shape[1:]))
@@ -47,7 +53,9 @@ class FrameHead(Head):
     def forward(self, *inputs: Tensor) -> Tensor:
         x = layers.join(*inputs)
         # bfloat16 has too few values between 0.5 and 1 for an 8-bit picture.
-        return self.squash(layers.full_precision(self.layer(x) if self.options.project else self.expected(x)))
+        return self.squash(
+            layers.full_precision(self.layer(x) if self.options.project else self.expected(x))
+        )
 
     def expected(self, truth: Tensor) -> Tensor:
         if not self.options.channels:

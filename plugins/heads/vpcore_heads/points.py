@@ -41,7 +41,10 @@ class BlobHead(DenseHead):
             return torch.where(distance.abs() <= 3 * self.options.sigma + 1, bell, 0)
 
         height, width = self.canvas
-        return profile(points[..., 1], height)[..., None] * profile(points[..., 0], width)[..., None, :]
+        return (
+            profile(points[..., 1], height)[..., None]
+            * profile(points[..., 0], width)[..., None, :]
+        )
 
     def labelled(self, points: Tensor) -> Tensor:
         """`[batch, time, points]`: whose blob is a target."""
@@ -86,7 +89,9 @@ class KeypointHead(BlobHead):
     def readout(self, output: Tensor) -> Tensor:
         confidence, index = output.flatten(-2).max(-1)
         width = output.shape[-1]
-        return torch.stack([(index % width).to(output.dtype), (index // width).to(output.dtype), confidence], -1)
+        return torch.stack(
+            [(index % width).to(output.dtype), (index // width).to(output.dtype), confidence], -1
+        )
 
     def expected(self, truth: Tensor) -> Tensor:
         return torch.cat([truth, truth.isfinite().all(-1, keepdim=True).to(truth.dtype)], dim=-1)

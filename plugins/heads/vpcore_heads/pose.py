@@ -35,7 +35,9 @@ class PoseHead(Head):
         if self.change is None:
             return inputs[0]
         hidden, start = inputs
-        change = layers.full_precision(self.change(hidden.flatten(2))).unflatten(2, self.output.shape)
+        change = layers.full_precision(self.change(hidden.flatten(2))).unflatten(
+            2, self.output.shape
+        )
         return start + (change - change[:, :, :1] if self.result.centred else change)
 
     def loss(self, output: Tensor, truth: Tensor) -> Score:

@@ -70,7 +70,9 @@ class _Correct(Metric):
 
 @attrs.frozen(kw_only=True)
 class _OneShare(DetectionOptions):
-    within: tuple[Positive, ...] = attrs.field(default=(0.2,), validator=attrs.validators.min_len(1))
+    within: tuple[Positive, ...] = attrs.field(
+        default=(0.2,), validator=attrs.validators.min_len(1)
+    )
     """Shares of the height, over which the score is averaged."""
 
 

@@ -32,7 +32,10 @@ class ClassAccuracy(Accuracy):
 
     def score(self, forecast: Tensor, target: Tensor) -> Score:
         classes = len(self.signal.names)
-        return _ratio(_counts(target, forecast == target, classes), _counts(target, target != UNLABELLED, classes))
+        return _ratio(
+            _counts(target, forecast == target, classes),
+            _counts(target, target != UNLABELLED, classes),
+        )
 
 
 class Iou(Accuracy):
@@ -41,4 +44,6 @@ class Iou(Accuracy):
     def score(self, forecast: Tensor, target: Tensor) -> Score:
         classes, labelled = len(self.signal.names), target != UNLABELLED
         both = _counts(target, forecast == target, classes)
-        return _ratio(both, _counts(target, labelled, classes) + _counts(forecast, labelled, classes) - both)
+        return _ratio(
+            both, _counts(target, labelled, classes) + _counts(forecast, labelled, classes) - both
+        )

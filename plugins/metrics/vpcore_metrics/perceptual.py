@@ -48,12 +48,13 @@ class Lpips(Metric):
         # The package calls torchvision's "features.3.weight" "slice2.3.weight".
         found = {name: stored.get(f"features.{name.partition('.')[2]}") for name in own}
         if any(x is None or x.shape != own[name].shape for name, x in found.items()):
-            raise UserError(f"{options.weights} does not hold the weights of torchvision's {self.net}")
+            raise UserError(
+                f"{options.weights} does not hold the weights of torchvision's {self.net}"
+            )
         self.model.net.load_state_dict(found)
         self.model.requires_grad_(False).to(memory_format=torch.channels_last)
 
     def _backbone(self, path: Path | None) -> dict[str, Tensor]:
-
 
         import safetensors.torch
         import torchvision
@@ -61,7 +62,9 @@ class Lpips(Metric):
         try:
             if path is None:
                 with redirect_stdout(sys.stderr):
-                    return getattr(torchvision.models, self.published).IMAGENET1K_V1.get_state_dict()
+                    return getattr(
+                        torchvision.models, self.published
+                    ).IMAGENET1K_V1.get_state_dict()
             if path.suffix == ".safetensors":
                 return safetensors.torch.load_file(path)
             return dict(torch.load(path, "cpu", weights_only=True))

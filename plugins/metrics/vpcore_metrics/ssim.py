@@ -61,7 +61,9 @@ class Ssim(Metric):
             moments = torch.stack([x, y, torch.addcmul(x * x, y, y), x * y])
             mean_x, mean_y, squares, product = rows @ (moments @ columns)
             both, each = mean_x * mean_y, torch.addcmul(mean_x * mean_x, mean_y, mean_y)
-            index = (both + C1 / 2) * (product - both + C2 / 2) / ((each + C1) * (squares - each + C2))
+            index = (
+                (both + C1 / 2) * (product - both + C2 / 2) / ((each + C1) * (squares - each + C2))
+            )
             pieces.append(index.mean((1, 2)) if target.known is None else index)
         return masked_mean(4 * torch.cat(pieces).unflatten(0, forecast.shape[:3]), target.known)
 

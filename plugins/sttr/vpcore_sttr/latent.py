@@ -49,7 +49,9 @@ class STTRGaussian(Latent):
     def prior(self, x: Tensor, parents: Sequence[Tensor], state: State) -> tuple[Gaussian, State]:
         return self.prior_net.gaussian(x), None
 
-    def posterior(self, future: Tensor, parents: Sequence[Tensor], state: State) -> tuple[Gaussian, State]:
+    def posterior(
+        self, future: Tensor, parents: Sequence[Tensor], state: State
+    ) -> tuple[Gaussian, State]:
         tokens = self.tokeniser(future)
         length = tokens.shape[1]
         mixed = []

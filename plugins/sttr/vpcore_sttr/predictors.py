@@ -44,7 +44,9 @@ class Transformer(RecurrentPredictor):
         for _ in range(options.depth):
             self.blocks.append(Mixer(tokens, options.heads, causal=True))
             self.blocks.append(FeedForward(width, options.mlp_ratio))
-        self.leave = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, self.tokeniser.values), nn.Tanh())
+        self.leave = nn.Sequential(
+            nn.LayerNorm(width), nn.Linear(width, self.tokeniser.values), nn.Tanh()
+        )
         self.output = features(*site.input.shape)
 
     def advance(self, x: Tensor, z: Tensor | None, state: State) -> tuple[Tensor, State]:
@@ -52,7 +54,9 @@ class Transformer(RecurrentPredictor):
 
     def skim(self, x: Tensor, z: Tensor | None, state: State, keep: int) -> tuple[Tensor, State]:
         tokens, state = self._remember(self.tokeniser(x), state)
-        hidden = self._slide(lambda span: self.blocks(self.tokeniser.placed(tokens[:, span])), tokens, keep)
+        hidden = self._slide(
+            lambda span: self.blocks(self.tokeniser.placed(tokens[:, span])), tokens, keep
+        )
         return self._steps(hidden), state
 
     def _remember(self, new: Tensor, past: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -117,14 +121,19 @@ class STTR(Transformer):
         tokens, past_tokens = self._remember(self.tokeniser(x), past_tokens)
         samples, past_z = self._remember(layers.full_precision(z), past_z)
         # The path is causal, so all windows that start at the first token share it.
-        start = self._path(tokens[:, : self.window]) if tokens.shape[1] - keep < self.window else None
+        start = (
+            self._path(tokens[:, : self.window]) if tokens.shape[1] - keep < self.window else None
+        )
 
         def run(span: slice) -> Tensor:
             path = self._path(tokens[:, span]) if span.start or start is None else start[:, span]
             own = samples[:, span]
             return self.blocks(self.inject(path, own[:, -1:] if self.repeated else own))
 
-        return self._steps(self._slide(run, tokens, keep, each=self.repeated)), (past_tokens, past_z)
+        return self._steps(self._slide(run, tokens, keep, each=self.repeated)), (
+            past_tokens,
+            past_z,
+        )
 
     def _path(self, tokens: Tensor) -> Tensor:
         return self.prior_path(self.tokeniser.placed(tokens))

@@ -108,6 +108,8 @@ class LSTMGaussian(Latent):
         output, state = self.prior_net([x, *parents], state)
         return Gaussian(*output.chunk(2, dim=2)), state
 
-    def posterior(self, future: Tensor, parents: Sequence[Tensor], state: State) -> tuple[Gaussian, State]:
+    def posterior(
+        self, future: Tensor, parents: Sequence[Tensor], state: State
+    ) -> tuple[Gaussian, State]:
         output, state = self.posterior_net([future, *parents], state)
         return Gaussian(*output.chunk(2, dim=2)), state

@@ -28,7 +28,9 @@ class Course(NamedTuple):
     room: np.ndarray
     """The largest x and y of a sprite's corner."""
 
-    def corners(self, random: Sequence[np.random.Generator], objects: int, length: int) -> np.ndarray:
+    def corners(
+        self, random: Sequence[np.random.Generator], objects: int, length: int
+    ) -> np.ndarray:
         """`[clips, time, objects, 2]`, in whole pixels. A longer clip begins with the shorter one."""
         # The step into frame 5, 10, 15, ... (counted from 1) is the first of a new leg.
         legs = (np.arange(length) + 1) // CHANGE_EVERY
@@ -47,4 +49,6 @@ def placed(sprites: np.ndarray, corners: np.ndarray, size: tuple[int, int]) -> n
     rows, columns = np.subtract(size, sprites.shape[1:])
     padded = np.pad(sprites, ((0, 0), (rows, rows), (columns, columns)))
     views = sliding_window_view(padded, size, axis=(1, 2))
-    return views[np.arange(len(sprites))[:, None], rows - corners[..., 1], columns - corners[..., 0]]
+    return views[
+        np.arange(len(sprites))[:, None], rows - corners[..., 1], columns - corners[..., 0]
+    ]

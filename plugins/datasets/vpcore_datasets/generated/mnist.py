@@ -52,11 +52,15 @@ class MovingMnist(Dataset):
     def __init__(self, options: Options, facts: Mapping[str, Any]) -> None:
         super().__init__(options, facts)
         if min(options.size) < SIDE + 8:
-            raise UserError(f"size is {list(options.size)}, but the digits need {SIDE + 8} pixels a side")
+            raise UserError(
+                f"size is {list(options.size)}, but the digits need {SIDE + 8} pixels a side"
+            )
         self.room = np.array(options.size[::-1]) - SIDE
         self.streams = {"video": Signal(kind="image", shape=(options.channels, *options.size))}
         if not options.test_file:
-            self.streams["centers"] = Signal(kind="points", shape=(options.digits, 2), canvas=options.size)
+            self.streams["centers"] = Signal(
+                kind="points", shape=(options.digits, 2), canvas=options.size
+            )
         self._drawn: list[np.ndarray] = []
 
     @cached_property
@@ -72,10 +76,14 @@ class MovingMnist(Dataset):
     def _test_clips(self) -> Any:
         path = (self.options.path or Path()) / self.options.test_file
         if not path.is_file():
-            raise UserError(f"{path} is missing. Put the benchmark's test file there, in data.path.")
+            raise UserError(
+                f"{path} is missing. Put the benchmark's test file there, in data.path."
+            )
         clips = next(iter(sequences_in(path).values()))
         if clips.shape[2:] != self.options.size or clips.dtype != np.uint8:
-            raise UserError(f"{path} holds {clips.dtype} {clips.shape}, not uint8 (time, clips, *data.size)")
+            raise UserError(
+                f"{path} holds {clips.dtype} {clips.shape}, not uint8 (time, clips, *data.size)"
+            )
         return np.asarray(clips)
 
     def size(self, split: Split, window: Window) -> int:
@@ -95,10 +103,14 @@ class MovingMnist(Dataset):
                 layer = placed(digits[chosen[:, index]], corners[:, :, index], self.options.size)
                 frames += np.minimum(layer, ~frames, out=layer)  # a sum that stops at 255
             streams["centers"] = torch.from_numpy(corners + SIDE // 2).float()
-        streams["video"] = torch.from_numpy(frames)[:, :, None].expand(-1, -1, self.options.channels, -1, -1)
+        streams["video"] = torch.from_numpy(frames)[:, :, None].expand(
+            -1, -1, self.options.channels, -1, -1
+        )
         return Batch({name: streams[name] for name in self.streams})
 
-    def _scenes(self, split: Split, indices: Sequence[int], count: int, length: int) -> tuple[np.ndarray, np.ndarray]:
+    def _scenes(
+        self, split: Split, indices: Sequence[int], count: int, length: int
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Which digits each clip has, and their corners `[clips, time, digits, 2]`."""
         options, random = self.options, generators(split, indices)
         if options.motion != "mspred":
@@ -121,10 +133,16 @@ class MovingMnist(Dataset):
 
     @cached_property
     def _test_stream(self) -> Iterator[np.ndarray]:
-        return self._draws(len(self._test_digits), *(np.random.default_rng(THESIS_SEED) for _ in range(3)))
+        return self._draws(
+            len(self._test_digits), *(np.random.default_rng(THESIS_SEED) for _ in range(3))
+        )
 
     def _draws(
-        self, count: int, which: np.random.Generator, where: np.random.Generator, how_fast: np.random.Generator
+        self,
+        count: int,
+        which: np.random.Generator,
+        where: np.random.Generator,
+        how_fast: np.random.Generator,
     ) -> Iterator[np.ndarray]:
         """Clip after clip, for each digit: index, x, y, and speed in x and y, in the thesis's order."""
 
@@ -136,7 +154,12 @@ class MovingMnist(Dataset):
         while True:
             yield np.array(
                 [
-                    [which.integers(count), *(where.integers(side) for side in self.room), speed(), speed()]
+                    [
+                        which.integers(count),
+                        *(where.integers(side) for side in self.room),
+                        speed(),
+                        speed(),
+                    ]
                     for _ in range(self.options.digits)
                 ]
             )

@@ -45,14 +45,20 @@ class Shapes(Dataset):
         y, x = np.abs(np.mgrid[-radius : radius + 1, -radius : radius + 1])
         outlines = [np.maximum(x, y) <= radius, np.hypot(x, y) <= radius + 0.3, x + y <= radius]
         self.sprites = np.stack(outlines).astype(np.uint8)
-        self.course = Course(options.motion, options.speeds, np.array(options.size[::-1]) - 2 * radius - 1)
+        self.course = Course(
+            options.motion, options.speeds, np.array(options.size[::-1]) - 2 * radius - 1
+        )
         self.palette = np.array([(0, 0, 0), *COLOURS.values()], np.uint8)
         tips = tuple(f"{name} {tip}" for name in names for tip in TIPS)
         bones = tuple((tip, tip // 4 * 4 + (tip + 1) % 4) for tip in range(len(tips)))
         self.streams = {
             "video": Signal(kind="image", shape=(3, *options.size)),
-            "centers": Signal(kind="points", shape=(len(names), 2), canvas=options.size, names=names),
-            "keypoints": Signal(kind="points", shape=(len(tips), 2), canvas=options.size, names=tips, bones=bones),
+            "centers": Signal(
+                kind="points", shape=(len(names), 2), canvas=options.size, names=names
+            ),
+            "keypoints": Signal(
+                kind="points", shape=(len(tips), 2), canvas=options.size, names=tips, bones=bones
+            ),
             "masks": Signal(
                 kind="labels",
                 shape=options.size,
@@ -65,7 +71,9 @@ class Shapes(Dataset):
         return SIZES[split]
 
     def batch(self, split: Split, indices: Sequence[int], window: Window) -> Batch:
-        corners = self.course.corners(generators(split, indices), self.options.objects, window.length)
+        corners = self.course.corners(
+            generators(split, indices), self.options.objects, window.length
+        )
         masks = np.zeros((len(indices), window.length, *self.options.size), np.uint8)
         for index in range(self.options.objects):
             sprites = self.sprites[[index] * len(indices)] * (index + 1)

@@ -1,0 +1,118 @@
+"""The encoder-forecaster of Shi et al. (2017), and its ConvLSTM form."""
+
+from abc import abstractmethod
+from typing import Any
+
+import attrs
+import torch
+from torch import Tensor, nn
+
+from vpcore import layers
+from vpcore.bounds import Count
+from vpcore.components import DirectPredictor, Site, State
+from vpcore.signals import features
+
+
+@attrs.frozen(kw_only=True)
+class ForecasterOptions:
+    """The widths of the three levels."""
+
+    stem: Count = 16
+    """Channels of the first and the last convolution."""
+    widths: tuple[Count, Count, Count] = (64, 96, 96)
+    """Channels of the cells at full, half and quarter size."""
+
+
+class Forecaster(DirectPredictor):
+    """Three recurrent levels read the context. Three more start from their states, top down."""
+
+    Options: Any = ForecasterOptions
+
+    @classmethod
+    def multiple(cls, options: Any) -> int:
+        return 4
+
+    @abstractmethod
+    def cell(self, options: Any, inputs: int, hidden: int, size: tuple[int, int]) -> nn.Module:
+        """A module of `(step, state) -> (output, state)`."""
+
+    def __init__(self, options: ForecasterOptions, site: Site) -> None:
+        super().__init__()
+        channels, height, width = site.maps()
+        stem, (fine, middle, coarse) = options.stem, options.widths
+        sizes = [(height >> level, width >> level) for level in range(3)]
+
+        def activated(*convs: nn.Module) -> nn.ModuleList:
+            return nn.ModuleList(
+                layers.Framewise(conv, *layers.activation("leaky_relu")) for conv in convs
+            )
+
+        def cells(inputs: tuple[int, int, int]) -> nn.ModuleList:
+            return nn.ModuleList(
+                self.cell(options, *level)
+                for level in zip(inputs, options.widths, sizes, strict=True)
+            )
+
+        self.down = activated(
+            nn.Conv2d(channels, stem, 3, 1, 1),
+            nn.Conv2d(fine, fine, 3, 2, 1),
+            nn.Conv2d(middle, middle, 3, 2, 1),
+        )
+        self.readers = cells((stem, fine, middle))
+        self.writers = cells((middle, coarse, coarse))
+        self.up = activated(
+            nn.Conv2d(fine, stem, 3, 1, 1),
+            nn.ConvTranspose2d(middle, middle, 4, 2, 1),
+            nn.ConvTranspose2d(coarse, coarse, 4, 2, 1),
+        )
+        self.leave = layers.Framewise(nn.Conv2d(stem, channels, 1))
+        self.output = features(channels, height, width)
+
+    def forecast(self, context: Tensor, steps: int) -> Tensor:
+        x, states = context, []
+        for down, cell in zip(self.down, self.readers, strict=True):
+            outputs, state = layers.scan(cell, layers.steps_of(down(x)), None)
+            x = layers.stack_steps(outputs)
+            states.append(state)
+        # The paper gives the top forecaster no input, which leaves its input weights dead.
+        x = layers.stack_steps(outputs[-1:] * steps)
+        for cell, up, state in reversed(list(zip(self.writers, self.up, states, strict=True))):
+            x = up(layers.stack_steps(layers.scan(cell, layers.steps_of(x), state)[0]))
+        return self.leave(x)
+
+
+class PeepholeCell(nn.Module):
+    """The ConvLSTM of Shi et al. (2015), whose gates see the memory through a weight for each pixel."""
+
+    def __init__(self, inputs: int, hidden: int, size: tuple[int, int]) -> None:
+        super().__init__()
+        self.gates = nn.Conv2d(inputs + hidden, 4 * hidden, 3, padding=1)
+        self.peepholes = nn.Parameter(torch.zeros(3, hidden, *size))
+
+    def forward(self, x: Tensor, state: State) -> tuple[Tensor, State]:
+        if state is None:
+            blank = x.new_zeros(x.shape[0], *self.peepholes.shape[1:])
+            state = blank, layers.full_precision(blank)
+        hidden, memory = state
+        write, forget, read, candidate = self.gates(torch.cat([x, hidden], dim=1)).chunk(4, dim=1)
+        write = torch.addcmul(write, self.peepholes[0], memory).sigmoid()
+        forget = torch.addcmul(forget, self.peepholes[1], memory).sigmoid()
+        memory = forget * memory + write * candidate.tanh()
+        hidden = (torch.addcmul(read, self.peepholes[2], memory).sigmoid() * memory.tanh()).to(
+            x.dtype
+        )
+        return hidden, (hidden, memory)
+
+
+class ConvLSTMForecaster(Forecaster):
+    """The encoder-forecaster of Shi et al., with ConvLSTM cells."""
+
+    @attrs.frozen(kw_only=True)
+    class Options(ForecasterOptions):
+        peepholes: bool = True
+        """Whether the gates see the memory."""
+
+    def cell(self, options: Options, inputs: int, hidden: int, size: tuple[int, int]) -> nn.Module:
+        if options.peepholes:
+            return PeepholeCell(inputs, hidden, size)
+        return layers.ConvLSTMCell(inputs, hidden)

@@ -1,0 +1,128 @@
+"""PredRNN++ (Wang et al., 2018): causal LSTMs, a zigzag memory and a gradient highway."""
+
+from typing import Annotated
+
+import attrs
+import torch
+from torch import Tensor, nn
+
+from vpcore import layers
+from vpcore.bounds import Bounds, Count, Depth
+from vpcore.components import RecurrentPredictor, Site, State
+from vpcore.signals import features
+
+
+def _conv(inputs: int, outputs: int, kernel: int) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False)
+
+
+class CausalLSTM(nn.Module):
+    """Updates its temporal memory, and then from that the spatial memory that passes through it."""
+
+    def __init__(self, inputs: int, width: int, kernel: int) -> None:
+        super().__init__()
+        self.width = width
+        self.from_input = _conv(inputs, 7 * width, kernel)
+        self.from_hidden = _conv(width, 4 * width, kernel)
+        self.from_old = _conv(width, 3 * width, kernel)
+        self.from_new = _conv(width, 4 * width, kernel)
+        self.from_spatial = _conv(width, 3 * width, kernel)
+        self.read_spatial = _conv(width, width, kernel)
+        self.read_both = _conv(2 * width, width, kernel)
+        self.merge = _conv(2 * width, width, 1)
+
+    def forward(self, x: Tensor, spatial: Tensor, state: State) -> tuple[Tensor, Tensor, State]:
+        width = self.width
+        temporal_gates, spatial_gates, read = self.from_input(x).split(
+            [3 * width, 3 * width, width], 1
+        )
+        kept: Tensor | float = 0.0
+        if state is not None:
+            hidden, kept = state
+            recurrent, read_hidden = self.from_hidden(hidden).split([3 * width, width], 1)
+            temporal_gates, read = (
+                temporal_gates + recurrent + self.from_old(kept),
+                read + read_hidden,
+            )
+        temporal = _update(temporal_gates, kept)
+
+        cascade, read_new = self.from_new(temporal).split([3 * width, width], 1)
+        write, forget, candidate = (spatial_gates + cascade).chunk(3, dim=1)
+        write_own, forget_own, carried = self.from_spatial(spatial).chunk(3, dim=1)
+        gates = torch.cat([write + write_own, forget + forget_own, candidate], dim=1)
+        spatial = _update(gates, carried.tanh())
+
+        both = torch.cat([temporal, spatial], dim=1)
+        read = read + read_new + self.read_spatial(spatial) + self.read_both(both)
+        hidden = read.tanh() * self.merge(both).tanh()
+        return hidden, spatial, (hidden, temporal)
+
+
+def _update(gates: Tensor, memory: Tensor | float) -> Tensor:
+    write, forget, candidate = gates.chunk(3, dim=1)
+    return (forget + 1).sigmoid() * memory + layers.full_precision(
+        write.sigmoid() * candidate.tanh()
+    )
+
+
+class GradientHighway(nn.Module):
+    """A gate that switches between a new value and the old state."""
+
+    def __init__(self, width: int, kernel: int) -> None:
+        super().__init__()
+        self.gates = _conv(2 * width, 2 * width, kernel)
+
+    def forward(self, x: Tensor, state: Tensor | None) -> Tensor:
+        state = torch.zeros_like(x) if state is None else state
+        new, switch = self.gates(torch.cat([x, state], dim=1)).chunk(2, dim=1)
+        return state + switch.sigmoid() * (new.tanh() - state)
+
+
+class PredRNNpp(RecurrentPredictor):
+    """PredRNN++, on frames cut into patches."""
+
+    @attrs.frozen(kw_only=True)
+    class Options:
+        hidden: Count = 128
+        """Channels of each cell."""
+        cells: Annotated[int, Bounds(2, 128)] = 4
+        """How many causal LSTMs are stacked. The highway follows the first."""
+        patch: Depth = 4
+        """The side of the patches that become channels."""
+        radius: Depth = 2
+        """Kernels are twice this, plus one, wide."""
+
+    @classmethod
+    def multiple(cls, options: Options) -> int:
+        return options.patch
+
+    def __init__(self, options: Options, site: Site) -> None:
+        super().__init__()
+        self.output = features(*site.maps())
+        self.hidden = hidden = options.hidden
+        patched, kernel = self.output.channels * options.patch**2, 2 * options.radius + 1
+        self.enter = layers.Framewise(nn.PixelUnshuffle(options.patch))
+        widths = [patched, *[hidden] * (options.cells - 1)]
+        self.cells = nn.ModuleList(CausalLSTM(inputs, hidden, kernel) for inputs in widths)
+        self.highway = GradientHighway(hidden, kernel)
+        self.leave = layers.Framewise(_conv(hidden, patched, 1), nn.PixelShuffle(options.patch))
+
+    def advance(self, x: Tensor, z: Tensor | None, state: State) -> tuple[Tensor, State]:
+        outputs, state = layers.scan(self._step, layers.steps_of(self.enter(x)), state)
+        return self.leave(layers.stack_steps(outputs)), state
+
+    def _step(self, x: Tensor, state: State) -> tuple[Tensor, State]:
+        if state is None:
+            state = (
+                x.new_zeros(x.shape[0], self.hidden, *x.shape[2:]),
+                None,
+                [None] * len(self.cells),
+            )
+        spatial, highway, before = state
+        after: list[State] = []
+        for cell, own in zip(self.cells, before, strict=True):
+            x, spatial, updated = cell(x, spatial, own)
+            if not after:
+                x = highway = self.highway(x, highway)
+            after.append(updated)
+        return x, (spatial, highway, after)

@@ -1,0 +1,208 @@
+"""KTH Actions (Schuldt, Laptev and Caputo, 2004), from its official videos or zips."""
+
+import hashlib
+import io
+import re
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import attrs
+import numpy as np
+import torch
+
+from vpcore import UserError
+from vpcore.bounds import Side
+from vpcore.components import Batch, DataOptions, Split, Window
+from vpcore.errors import some
+from vpcore.media import files, video
+from vpcore.media.arrays import DAMAGE
+from vpcore.signals import Signal
+from vpcore_datasets import cache
+from vpcore_datasets.opening import data_path, for_each
+from vpcore_datasets.public import kth_keypoints
+from vpcore_datasets.recordings import Cut, Recorded, Recording
+
+ACTIONS = ("boxing", "handclapping", "handwaving", "jogging", "running", "walking")
+VIDEOS, FPS, TEST_CLIPS, TEST_SEED = 599, 25.0, 1000, 42
+FIRST_TEST_PERSON = {"sttr": 21, "mspred": 17}
+VALIDATION_SHARE = 0.05
+_NAME = re.compile(rf"person(\d\d)_({'|'.join(ACTIONS)})_d[1-4]", re.IGNORECASE)
+
+
+class Source(NamedTuple):
+    """A video file, or a member of a zip."""
+
+    path: Path
+    member: str | None = None
+
+    def frames(self, size: tuple[int, int]) -> cache.Mapped:
+        """Grey frames, `[1, time, 1, height, width]`."""
+
+        def decode() -> Iterator[np.ndarray]:
+            if self.member is None:
+                return video.decode(self.path, size, 1, None)
+            try:
+                with zipfile.ZipFile(self.path) as archive:
+                    return video.decode(io.BytesIO(archive.read(self.member)), size, 1, None, self)
+            except DAMAGE as error:
+                raise UserError(f"{self.path} is damaged ({error}). Get it again.") from None
+
+        return cache.stored(
+            cache.entry([self.path], "kth", self.member, size), decode, np.uint8, (1, *size)
+        )
+
+
+class Kth(Recorded):
+    """KTH, as the official AVI files or zips with `00sequences.txt`. A partial copy works.
+
+    Its stream is `video`. For the streams `joints` and `centers` (the neck), put keypoints below
+    `path` or `keypoints`: the MSPred authors' `*_keypoints64x64.json`, or OpenPose's file for each frame.
+    """
+
+    honours = frozenset({"path", "size"})
+
+    @attrs.frozen(kw_only=True)
+    class Options(DataOptions):
+        size: tuple[Side, Side] = (64, 64)
+        """Height and width. Frames are squashed to it, not cropped."""
+        channels: Literal[1, 3] = 1
+        """Grey, or grey repeated to three channels."""
+        protocol: Literal["sttr", "mspred"] = "sttr"
+        """`"sttr"` tests on 1,000 seeded clips from the whole videos of persons 21 to 25.
+        `"mspred"` tests on the start of each listed sequence of persons 17 to 25."""
+        flip: bool = False
+        """Whether training clips are also mirrored."""
+        keypoints: Path | None = None
+        """The folder of the keypoint files, if it is not `path`."""
+
+    def __init__(self, options: Options, facts: Mapping[str, Any]) -> None:
+        super().__init__(options, facts)
+        root = data_path(options, "the folder of KTH's videos or zips and 00sequences.txt")
+        sources, listed = _find_videos(root), _read_sequences(root)
+        decoded = for_each("Decoding", lambda source: source.frames(options.size), sources.values())
+        lengths = {name: frames.shape[1] for name, frames in zip(sources, decoded, strict=True)}
+        points = kth_keypoints.read(options.keypoints or root, lengths, options.size)
+        self.streams = {
+            "video": Signal(kind="image", shape=(options.channels, *options.size), fps=FPS)
+        }
+        self.streams |= kth_keypoints.signals(options.size, FPS) if points else {}
+        self.videos = {}
+        for name, frames in zip(sources, decoded, strict=True):
+            action = name.split("_")[1]
+            categories = (action, "moving" if action in ACTIONS[3:] else "standing")
+            self.videos[name] = Recording.whole(
+                name, {"video": frames, **points.get(name, {})}, categories
+            )
+
+        tested = [name for name in sources if int(name[6:8]) >= FIRST_TEST_PERSON[options.protocol]]
+        others = sorted(
+            sources.keys() - set(tested), key=lambda name: hashlib.sha256(name.encode()).digest()
+        )
+        held = self.facts.setdefault(
+            "validation", others[: max(1, round(VALIDATION_SHARE * len(others)))]
+        )
+        self.recordings = {"train": [], "val": [], "test": []}
+        for name, whole in self.videos.items():
+            split: Split = "test" if name in tested else "val" if name in held else "train"
+            if split == "test" and options.protocol == "sttr":
+                self.recordings[split].append(whole)
+            elif name not in listed:
+                raise UserError(f"00sequences.txt does not list {name}. Use the official file.")
+            else:
+                self.recordings[split] += (
+                    attrs.evolve(whole, times=whole.times[span]) for span in listed[name]
+                )
+        if len(sources) < VIDEOS:
+            self.notes = [
+                f"This KTH is partial, with {len(sources)} of {VIDEOS} videos ({len(tested)} to test on), "
+                "so its scores do not compare with published ones."
+            ]
+
+    def starts(self, split: Split, recording: Recording, window: Window) -> Sequence[int]:
+        starts = super().starts(split, recording, window)
+        return starts[:1] if split == "test" else starts
+
+    def cuts(self, split: Split, window: Window) -> Sequence[Cut]:
+        if split != "test" or self.options.protocol != "sttr":
+            return super().cuts(split, window)
+        # SRVP's draw. Where a video is not there, another is drawn.
+        there = {
+            whole.name: whole
+            for whole in self.recordings[split]
+            if len(whole.times) >= window.length
+        }
+        random, cuts = np.random.RandomState(TEST_SEED), []
+        while there and len(cuts) < TEST_CLIPS:
+            action, person, scenario = (
+                ACTIONS[random.randint(6)],
+                random.randint(21, 26),
+                random.randint(1, 5),
+            )
+            if whole := there.get(f"person{person}_{action}_d{scenario}"):
+                cuts.append(Cut(whole, 0, random.randint(len(whole.times) - window.length + 1)))
+        return cuts
+
+    def _views(self, split: Split) -> int:
+        return 2 if self.options.flip and split == "train" else 1
+
+    def size(self, split: Split, window: Window) -> int:
+        return super().size(split, window) * self._views(split)
+
+    def batch(self, split: Split, indices: Sequence[int], window: Window) -> Batch:
+        views = self._views(split)
+        batch = super().batch(split, [index // views for index in indices], window)
+        if views == 1:
+            return batch
+        streams = {}
+        for name, values in batch.streams.items():
+            other = (
+                values.flip(-1)
+                if name == "video"
+                else kth_keypoints.mirrored(values, self.options.size[1])
+            )
+            flipped = torch.tensor(indices).reshape(-1, *[1] * (values.ndim - 1)) % 2 == 1
+            streams[name] = torch.where(flipped, other, values)
+        return attrs.evolve(batch, streams=streams)
+
+
+def _find_videos(root: Path) -> dict[str, Source]:
+    candidates = []
+    for path in files.find(root, {".zip"}):
+        try:
+            with zipfile.ZipFile(path) as archive:
+                members = [name for name in archive.namelist() if name.lower().endswith(".avi")]
+        except DAMAGE as error:
+            raise UserError(f"{path} is damaged ({error}). Get it again.") from None
+        candidates += [Source(path, member) for member in members]
+    candidates += map(Source, files.find(root, {".avi"}))
+    named = (
+        (_NAME.match(Path(source.member or source.path).name), source) for source in candidates
+    )
+    found = {match[0].lower(): source for match, source in named if match}
+    if not found:
+        raise UserError(
+            f"{root} has no personNN_ACTION_dK_uncomp.avi, nor zips of them. Check data.path."
+        )
+    return dict(sorted(found.items()))
+
+
+def _read_sequences(root: Path) -> dict[str, list[slice]]:
+    """For each video, the stretches in which the person is in view."""
+    texts = files.find(root, {".txt"})
+    path = next(
+        (path for path in texts if path.name.lower() in ("00sequences.txt", "sequences.txt")), None
+    )
+    if path is None:
+        raise UserError(
+            f"{root} has no 00sequences.txt{f', only {some(texts)}' * bool(texts)}. It comes with KTH."
+        )
+    listed = {}
+    for line in path.read_text("utf-8-sig", "replace").splitlines():
+        if match := _NAME.match(line.strip()):
+            spans = re.findall(r"(\d+)\s*-\s*(\d+)", line)
+            listed[match[0].lower()] = sorted(
+                slice(int(first) - 1, int(last)) for first, last in spans
+            )
+    return listed
