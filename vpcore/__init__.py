@@ -7,7 +7,7 @@ from vpcore.errors import UserError
 from vpcore.hookspecs import hookimpl
 
 if TYPE_CHECKING:
-    from vpcore.api import build, evaluate, export, init, load, report, train
+    from vpcore.api import build, evaluate, export, init, load, model, report, train
 
 __all__ = [
     "UserError",
@@ -17,6 +17,7 @@ __all__ = [
     "hookimpl",
     "init",
     "load",
+    "model",
     "report",
     "train",
 ]

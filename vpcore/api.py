@@ -8,6 +8,8 @@ current folder. A user's mistake raises `UserError`.
 from collections.abc import Sequence
 from pathlib import Path
 
+from vpcore.data import open_dataset
+from vpcore.graph import Graph, build_graph
 from vpcore.discovery import Plugins
 from vpcore.engine import Team
 from vpcore.errors import UserError
@@ -17,7 +19,7 @@ from vpcore.runs import Run, RunLike, build_run
 from vpcore.runs.building import revise
 from vpcore.scoring import Result, score_run
 from vpcore.scoring.evaluation import open_run_data
-from vpcore.spec import Overrides, read_document, resolve
+from vpcore.spec import Overrides, Spec, read_document, resolve
 from vpcore.training import train_run
 from vpcore.training.launch import launch
 
@@ -49,11 +51,16 @@ def build(
 
     Without `run`, the folder is `runs/NAME`, or `runs/NAME-2` if another spec has that.
     """
-    found = Plugins(plugins)
-    checked = resolve(read_document(spec, found).overridden(overrides), found)
-    built = build_run(checked, Path(spec).stem, None if run is None else Path(run))
+    built = build_run(
+        _spec(spec, overrides, plugins), Path(spec).stem, None if run is None else Path(run)
+    )
     built.remember()
     return built
+
+
+def _spec(source: str | Path, overrides: Overrides, plugins: Files) -> Spec:
+    found = Plugins(plugins)
+    return resolve(read_document(source, found).overridden(overrides), found)
 
 
 def train(
@@ -119,6 +126,12 @@ def load(run: RunLike = None, *, overrides: Overrides = (), plugins: Files = ())
     """A run's model, ready to forecast."""
     opened = _open(run, plugins)
     return Forecaster(opened, opened.spec.overridden(overrides))
+
+
+def model(spec: str | Path, *, overrides: Overrides = (), plugins: Files = ()) -> Graph:
+    """A spec's model with fresh weights, for a training loop of your own. Nothing is written."""
+    checked = _spec(spec, overrides, plugins)
+    return build_graph(checked, open_dataset(checked, {}).streams)
 
 
 def report(*runs: RunLike, output: str | Path | None = None, plugins: Files = ()) -> Path:

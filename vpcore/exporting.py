@@ -35,7 +35,7 @@ class _Exported(nn.Module):
 
     def __init__(self, graph: Graph, horizon: int | None) -> None:
         super().__init__()
-        self.graph, self.horizon = graph, horizon
+        self.model, self.horizon = graph, horizon
         plan = graph.plan(graph.request(horizon))
         draws = {latent: plan.ticks("draw", latent) for latent in graph.topology.latents.values()}
         self.draws = {latent: ticks for latent, ticks in draws.items() if ticks}
@@ -43,7 +43,7 @@ class _Exported(nn.Module):
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         context, *noise = inputs
         given = _GivenNoise(dict(zip(self.draws, noise, strict=True)), self.draws)
-        outputs = self.graph(
+        outputs = self.model(
             context.movedim(-1, 2) if context.ndim == 5 else context, self.horizon, noise=given
         )
         return tuple((x.movedim(2, -1) if x.ndim == 5 else x).float() for x in outputs.values())

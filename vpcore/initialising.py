@@ -96,13 +96,9 @@ def _reader(data: Path, plugins: Plugins) -> str:
 
 def _fitting(spec: Spec, dataset: Dataset) -> Table:
     """Take out a preset's heads whose labels this data lacks, and metrics that cannot score it."""
-    targets = {name: getattr(node.wiring, "target", None) for name, node in spec.nodes.items()}
-    lacking = {
-        name: False for name, target in targets.items() if target and target not in dataset.streams
-    }
-    table: Table = (
-        {"head": lacking} if lacking and len(lacking) < sum(map(bool, targets.values())) else {}
-    )
+    lacking = spec.heads_without(dataset.streams)
+    some_are_left = len(lacking) < len(spec.heads_without(()))
+    table: Table = {"head": dict.fromkeys(lacking, False)} if lacking and some_are_left else {}
     signal = next(iter(dataset.streams.values()))
     choices = {name: spec.metrics[name] for name in spec.eval.metrics}
     fits = [

@@ -83,6 +83,9 @@ class Node(Component, nn.Module):
 
     output: Signal
 
+    def __init__(self, options: Any = None, site: Site | None = None) -> None:
+        super().__init__()
+
     @classmethod
     def multiple(cls, options: Any) -> int:
         """Frames are padded so that their sides are a multiple of this."""

@@ -190,10 +190,14 @@ class _Builder:
             if target is None:
                 raise UserError(f"is missing. Set one of: {', '.join(self.streams)}.")
             if target not in self.streams:
+                about = " ".join((self.spec.data.cls.__doc__ or "").split())
+                without = (
+                    f"--set head.{name}=false" for name in self.spec.heads_without(self.streams)
+                )
                 raise UserError(
-                    f"the data has no stream {target!r}. {suggest(target, self.streams)} "
-                    f"Or supply it as `vpcore plugins {self.spec.data.use}` describes, or train "
-                    f"without this head: --set head.{node.name}=false"
+                    f"the data has no stream {target!r}. {suggest(target, self.streams)}\n"
+                    f"The data set {self.spec.data.use!r}: {about}\n"
+                    f"To train without it, add {' '.join(without)}"
                 )
         return self.streams[target]
 

@@ -33,8 +33,6 @@ class Graph(nn.Module):
         self.topology = topology
         self.streams = streams
         self.horizon = horizon
-        self.nodes: dict[str, Any] = dict(nodes)
-        """The modules, by their names in the spec."""
         for name, node in nodes.items():
             # The prefix keeps a node named "train" or "type" clear of nn.Module's own names.
             self.add_module(f"node_{name}", node)
@@ -42,6 +40,11 @@ class Graph(nn.Module):
             if parameter.ndim == 4:
                 parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
         self._plans: dict[Request, Plan] = {}
+
+    @property
+    def nodes(self) -> dict[str, Any]:
+        """The modules, by their names in the spec."""
+        return {name.removeprefix("node_"): node for name, node in self.named_children()}
 
     @property
     def stochastic(self) -> bool:

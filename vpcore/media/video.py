@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -45,7 +45,7 @@ def _turns(frame: Any) -> int:
 
 
 def probe(path: Path) -> Look:
-    """Upright size, mean rate by the timestamps, and whether the first frame has any colour."""
+    """Upright size, mean rate by the timestamps, and whether it has no colour."""
     with _opened(path, path) as (container, stream):
         stamps = sorted(p.pts for p in container.demux(stream) if p.pts is not None)
         fps = float(stream.guessed_rate or 25)
@@ -56,7 +56,9 @@ def probe(path: Path) -> Look:
     with _opened(path, path) as (container, stream):
         frame = next(container.decode(stream))
         size = frame.height, round(frame.width * (stream.sample_aspect_ratio or 1))
-        grey = is_grey(frame.to_ndarray(format="rgb24"))
+        # A colour video can open on black, so look until there is colour.
+        frames = chain([frame], islice(container.decode(stream), None, None, 5))
+        grey = all(is_grey(f.to_ndarray(width=64, height=64, format="rgb24")) for f in frames)
         return Look(size[::-1] if _turns(frame) % 2 else size, fps, grey)
 
 
@@ -110,7 +112,7 @@ def _on_clock(timed: Iterator[tuple[float, T]], fps: float, name: object) -> Ite
                 raise UserError(
                     f"{name} has no frame for {time - since:.0f} s. Cut it at {since:.0f} s."
                 )
-            slack = min(1 / fps, time - since) / 2
+            slack = min(1 / fps, time - since) / 4  # timestamps are rounded
             while start + tick / fps < time - slack:
                 tick += 1
                 yield shown

@@ -71,7 +71,8 @@ def make_examples(run: Run, split: Split) -> list[Example]:
         ranked = [metric for metric in metrics[head].values() if not isinstance(metric, PairMetric)]
         if graph.stochastic and ranked:
             columns |= _extremes([sample[head] for sample in samples], columns["truth"], ranked[0])
-        columns |= {"posterior (saw the future)": future[head] for future in informed}
+        if informed:
+            columns["posterior (saw the future)"] = informed[0][head]
         for row, example in enumerate(examples):
             example.strips.append(_strip(graph, batch, row, head, times, columns))
     return examples

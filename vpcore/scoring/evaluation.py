@@ -40,11 +40,8 @@ def open_run_data(run: Run, spec: Spec) -> Dataset:
                 f"the stream {name!r} was {signal} with the range {signal.range} when {run.path} "
                 f"was built, and is now {now} with {now.range}. Build a new run for this data."
             )
-    for node in spec.nodes.values():
-        if (target := getattr(node.wiring, "target", None)) and target not in dataset.streams:
-            raise UserError(
-                f"the data has no {target!r} any more. Add --set head.{node.name}=false"
-            )
+    for head in spec.heads_without(dataset.streams):
+        raise UserError(f"the data has no target for {head!r} now. Add --set head.{head}=false")
     return dataset
 
 

@@ -47,12 +47,13 @@ def findings(
             yield f"{head}: no metric in eval.metrics fits this head, so it has no score."
             continue
         yield from _against_baselines(result, head, ranked[0], metrics[head][ranked[0]])
-    for latent, curves in result["latents"].items():
-        if (kl := max(curves["kl"])) < COLLAPSED:
-            yield (
-                f"{latent}: the latent has collapsed; its posterior is within {kl:.1g} nats of its "
-                "prior. If the data is stochastic, lower train.kl_weight or raise train.kl_warmup."
-            )
+    if idle := [
+        name for name, curves in result["latents"].items() if max(curves["kl"]) < COLLAPSED
+    ]:
+        yield (
+            f"{', '.join(idle)}: the latent has collapsed, to under {COLLAPSED} nats a tick. That is "
+            "right where the future is certain; elsewhere, lower train.kl_weight."
+        )
 
 
 def _against_baselines(

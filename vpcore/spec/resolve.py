@@ -1,7 +1,7 @@
 """From a merged document to a `Spec`, in which every component is found and every key checked."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -72,6 +72,11 @@ class Spec:
     def place(self, node: str, *key: str) -> str:
         """A node, or one of its keys, as messages name it."""
         return self.document.place(self.nodes[node].kind, node, *key)
+
+    def heads_without(self, streams: Container[str]) -> list[str]:
+        """The heads whose target is not among these streams."""
+        targets = {name: getattr(node.wiring, "target", None) for name, node in self.nodes.items()}
+        return [name for name, target in targets.items() if target and target not in streams]
 
     def table(self) -> Table:
         """The whole spec, depending on no preset and on no default."""

@@ -84,8 +84,8 @@ class TrainOptions:
     """Clips in a step, over all processes."""
     seed: Natural = 0
     """Decides the first weights, the order of the data and all noise."""
-    optimizer: Literal["adam", "adamw"] = "adam"
-    """Adam, or Adam with decoupled weight decay."""
+    optimizer: Literal["adam", "adamw", "muon"] = "adam"
+    """Adam; Adam with decoupled weight decay; or Muon, which learns more from each step."""
     lr: Positive = 1e-3
     """The peak learning rate."""
     betas: tuple[Momentum, Momentum] = (0.9, 0.999)

@@ -34,6 +34,7 @@ def train_run(run: Run, dataset: Dataset, team: Team) -> None:
         if team.leads and run.spec.train.tensorboard:
             trainer.board = stack.enter_context(_tensorboard(run, trainer.clock.step))
         trainer.train()
+        team.gather(None)  # the leader has saved before anyone reads the weights
 
 
 class _Trainer:

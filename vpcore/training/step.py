@@ -14,8 +14,10 @@ from vpcore.data import Clips, move
 from vpcore.engine import Hardware, Team
 from vpcore.errors import UserError
 from vpcore.graph import Noise, Objective, build_graph
+from vpcore.graph.summary import outline
 from vpcore.scoring.evaluation import clip_count
-from vpcore.spec import Spec, TrainOptions
+from vpcore.spec import Spec
+from vpcore.training.optimisers import make_optimiser
 from vpcore.training.schedules import Settings
 
 
@@ -33,12 +35,19 @@ class Learner:
         torch.manual_seed(self.options.seed)
         self.graph = build_graph(spec, dataset.streams).to(self.hardware.device)
         self.objective = Objective(self.graph, spec)
-        self.optimiser = _optimiser(self.graph, self.options)
+        self.optimiser = make_optimiser(self.graph, self.options, self.hardware.dtype)
         self.train_clips = Clips(dataset, "train", self.graph.window())
         self.val_clips = Clips(dataset, "val", self.graph.window())
         self._shared: Any = self.objective
         if team.size > 1:
-            self._shared = DistributedDataParallel(self.objective, find_unused_parameters=True)
+            idle = self._has_idle_parameters()
+            self._shared = DistributedDataParallel(self.objective, find_unused_parameters=idle)
+
+    def _has_idle_parameters(self) -> bool:
+        """Whether a step leaves some without a gradient. If so, every step must look for them."""
+        graph, meta = outline(self.spec, self.graph.streams), torch.device("meta")
+        Objective(graph, self.spec)(move(self.train_clips.batch([0, 0]), meta))[0].backward()
+        return any(p.grad is None for p in graph.parameters() if p.requires_grad)
 
     def step(self, step: int, settings: Settings) -> dict[str, Tensor]:
         """Learn from the batch of this step. Returns this process's share of the loss and its terms."""
@@ -85,18 +94,6 @@ class Learner:
                     self.objective(batch, noise, self.options.kl_weight)[0]
                 )
         return sum(self.team.gather(total)) / count
-
-
-def _optimiser(model: nn.Module, options: TrainOptions) -> torch.optim.Optimizer:
-    groups = [
-        {
-            "params": [p for p in model.parameters() if p.ndim > 1],
-            "weight_decay": options.weight_decay,
-        },
-        {"params": [p for p in model.parameters() if p.ndim <= 1], "weight_decay": 0.0},
-    ]
-    kind = torch.optim.AdamW if options.optimizer == "adamw" else torch.optim.Adam
-    return kind(groups, options.lr, options.betas, fused=True)
 
 
 @contextmanager

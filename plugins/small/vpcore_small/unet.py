@@ -1,5 +1,7 @@
 """A small U-Net over stacked frames, which moves the last frame and repaints what is left."""
 
+from itertools import pairwise
+
 import attrs
 import torch
 from torch import Tensor, nn
@@ -56,7 +58,7 @@ class UNet(DirectPredictor):
         self.output = features(*site.maps())
         self.block = self.steps = site.horizon
         channels, widths = self.output.channels, options.widths
-        pairs = list(zip(widths, widths[1:], strict=False))
+        pairs = list(pairwise(widths))
         self.enter = nn.Conv2d(site.context * channels, widths[0], 4, 2, 1)
         self.down = nn.ModuleList(nn.Sequential(_conv(a, b, 2), Residual(b)) for a, b in pairs)
         self.narrow = nn.ModuleList(nn.Conv2d(b, a, 1) for a, b in pairs)

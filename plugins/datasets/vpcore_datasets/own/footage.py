@@ -32,12 +32,9 @@ class Footage:
         def probe() -> video.Look:
             if not self.images:
                 return video.probe(self.path)
-            some = [
-                images.read_image(self.images[index]) for index in (0, len(self.images) // 2, -1)
-            ]
-            return video.Look(
-                (some[0].shape[0], some[0].shape[1]), 0, all(map(video.is_grey, some))
-            )
+            height, width, _ = images.read_image(self.images[0]).shape
+            sample = map(images.read_image, self.images[:: len(self.images) // 32 + 1])
+            return video.Look((height, width), 0, all(map(video.is_grey, sample)))
 
         size, fps, grey = cache.remembered(cache.entry(self.sources, "look"), probe)
         return video.Look((size[0], size[1]), fps, grey)

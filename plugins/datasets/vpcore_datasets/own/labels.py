@@ -42,9 +42,7 @@ class Target(NamedTuple):
         if self.footage.images:
             return [labels.get(frame_number(path)) for path in self.footage.images]
         ratio = self.look.fps / (fps or self.look.fps)
-        return [
-            labels.get(int(tick * ratio + min(1, ratio) / 2 - 1e-6)) for tick in range(self.length)
-        ]
+        return [labels.get(int(tick * ratio + min(1, ratio) / 4)) for tick in range(self.length)]
 
 
 def read_labels(

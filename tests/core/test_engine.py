@@ -1,0 +1,77 @@
+"""The fast paths against the plain ones, and the CUDA path as far as it can be taken."""
+
+import gc
+
+import pytest
+import torch
+
+from helpers import TINY, assert_same_gradients, gradients, model_and_batch
+from vpcore.components import Batch
+from vpcore.data import move
+from vpcore.engine import Hardware, shared_kernels
+from vpcore.graph import Noise, Objective
+
+NOISE = Noise.of(0, 0, range(2))
+CONVOLUTIONAL = ["mspred", "trajgru", "predrnnpp", "phydnet", "simvp", "video-small"]
+
+
+def step(hardware, spec, graph, batch):
+    with hardware.running(graph):
+        loss, _ = Objective(graph, spec)(batch, NOISE.to(hardware.device), 0.1)
+    return loss, gradients(loss, graph)
+
+
+@pytest.mark.parametrize("pixels", [1, 100, 10**9])
+@pytest.mark.parametrize("family", CONVOLUTIONAL)
+def test_shared_kernels_give_the_plain_loss_and_gradients(family, pixels, monkeypatch):
+    monkeypatch.setattr(shared_kernels, "PIXELS_FOR_A_GRADIENT", pixels)
+    spec, graph, batch = model_and_batch(family)
+    plain, _ = Objective(graph, spec)(batch, NOISE, 0.1)
+    wanted = gradients(plain, graph)
+    loss, found = step(Hardware(torch.device("cpu"), torch.float32), spec, graph, batch)
+    torch.testing.assert_close(loss, plain)
+    assert found.keys() == wanted.keys()
+    assert_same_gradients(found, wanted, 1e-3)
+
+
+def test_a_step_leaves_no_kernel_behind():
+    spec, graph, batch = model_and_batch("mspred")
+    step(Hardware(torch.device("cpu"), torch.float32), spec, graph, batch)
+    gc.collect()
+    assert not [item for item in gc.get_objects() if type(item) is shared_kernels._Kernel]
+
+
+@pytest.mark.parametrize("family", TINY)
+def test_bfloat16_points_where_float32_does(family):
+    spec, graph, batch = model_and_batch(family, {"train.init_std": False}, clips=2)
+    graph.eval()  # batch norm over two clips would magnify any rounding
+    (loss, wanted), (half_loss, found) = (
+        step(Hardware(torch.device("cpu"), dtype), spec, graph, batch)
+        for dtype in (torch.float32, torch.bfloat16)
+    )
+    assert half_loss.dtype == torch.float32
+    assert half_loss.item() == pytest.approx(loss.item(), rel=0.02)
+    flat = [torch.cat([side[name].flatten() for name in wanted]) for side in (found, wanted)]
+    assert torch.cosine_similarity(*flat, dim=0) > 0.98
+
+
+@pytest.mark.parametrize("family", TINY)
+def test_a_step_runs_on_the_meta_device_so_it_never_waits_for_the_device(family):
+    spec, graph, batch = model_and_batch(family)
+    meta = torch.device("meta")
+    batch = move(Batch(batch.streams, torch.tensor([4, 5])), meta)
+    loss, _ = Objective(graph.to(meta), spec)(batch, NOISE.to(meta), 0.1, 0.5)
+    loss.backward()
+    assert all(parameter.grad.is_meta for parameter in graph.parameters())
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("family", TINY)
+def test_cuda_agrees_with_the_cpu(family, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    spec, graph, batch = model_and_batch(family)
+    loss, wanted = step(Hardware.choose("cpu", "float32"), spec, graph.eval(), batch)
+    cuda = Hardware.choose("cuda", "float32")
+    cuda_loss, found = step(cuda, spec, graph.to(cuda.device), move(batch, cuda.device))
+    assert cuda_loss.item() == pytest.approx(loss.item(), rel=1e-4)
+    assert_same_gradients({name: x.cpu() for name, x in found.items()}, wanted, 1e-2)

@@ -1,0 +1,326 @@
+"""Users' own files, as they really save them."""
+
+import json
+import os
+import shutil
+import tomllib
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import h5py
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+
+import vpcore
+from helpers import drifting
+from vpcore import UserError
+from vpcore.components import DataOptions, Window
+from vpcore.graph import units
+from vpcore.media import images, video
+from vpcore.testing import check_dataset
+from vpcore_datasets.own.arrays import Arrays
+from vpcore_datasets.own.bvh import Bvh, read_take
+from vpcore_datasets.own.videos import Videos
+from vpcore_datasets.recordings import Recording
+from vpcore_datasets.splitting import divide
+
+SHORT = {"context": 2, "horizon": 2}
+WINDOW = Window(2, 4, 4)
+QUICK = ["--set", "train.steps=2", "--set", "eval.clips=2"]
+
+
+def opened(cls, path, facts=None, **options):
+    return cls(cls.Options(path=Path(path), **SHORT | options), facts or {})
+
+
+def whole(dataset, stream="video"):
+    return {recording.name: recording.streams[stream][0, :] for recording in dataset.all}
+
+
+def save_frames(folder, frames, name="frame{}.png"):
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    for index, frame in enumerate(frames):
+        Image.fromarray(frame).save(Path(folder, name.format(index)))
+
+
+def test_init_train_predict_on_a_messy_folder(cli):
+    Path("mes vidéos").mkdir()
+    for index, clip in enumerate(drifting(4, 24, (38, 92))):
+        video.write_mp4(Path(f"mes vidéos/clip {index}.{'MP4' if index else 'mp4'}"), clip, 25)
+    video.write_mp4(Path("mes vidéos/brief.mp4"), drifting(1, 3, (38, 92))[0], 25)
+    for litter in (".DS_Store", "._clip 0.mp4", "Thumbs.db", "notes.txt"):
+        Path("mes vidéos", litter).write_text("?")
+    Image.new("RGB", (9, 9)).save("mes vidéos/cover.png")
+    found = cli("init", "mes vidéos", "--set", "data.size=[37, 91]")
+    assert "5 clips of 3 to 24 frames" in found.stdout and "brief.mp4" in found.stderr
+    assert Image.open("spec.png").width > 91
+    assert "exists already" in cli("init", "mes vidéos", code=2).stderr
+    cli("train", "spec.toml", *QUICK)
+    cli("predict", "runs/spec", "mes vidéos/clip 1.MP4", "-o", "future.mp4")
+    assert video.probe(Path("future.mp4"))[:2] == ((37, 91), 25)
+    Path("mes vidéos/broken.avi").write_bytes(b"RIFF" * 99)
+    assert "broken.avi" in cli("build", "spec.toml", "--run", "other", code=2).stderr
+
+
+def test_numbered_images_keep_their_order_and_their_16_bits():
+    levels = np.arange(12, dtype=np.uint16) * 4001
+    for clip in range(3):
+        save_frames(
+            f"data/{clip}", levels.reshape(-1, 1, 1) + np.full((12, 12), 999 * clip, np.uint16)
+        )
+    check_dataset(Videos, {"path": "data", **SHORT})
+    dataset = opened(Videos, "data")
+    assert whole(dataset)["0"][:, 0, 0, 0].tolist() == levels.tolist()
+    steps = dataset.batch("train", [0], WINDOW).streams["video"][0, :, 0, 0, 0].diff()
+    assert steps.tolist() == pytest.approx([4001 / 65535] * 3, abs=1e-6)
+    colour = np.random.default_rng(0).integers(0, 2**16, (5, 7, 3), np.uint16)
+    codec = av.CodecContext.create("png", "w")
+    codec.height, codec.width, codec.pix_fmt = 5, 7, "rgb48be"
+    Path("deep.png").write_bytes(
+        bytes(codec.encode(av.VideoFrame.from_ndarray(colour, format="rgb48be"))[0])
+    )
+    assert np.array_equal(images.read_image(Path("deep.png")), colour)
+
+
+def test_the_cache_notices_a_changed_file_and_stays_out_of_the_data():
+    save_frames("data", drifting(1, 20)[0])
+    before = whole(opened(Videos, "data"))["data"].copy()
+    Image.new("RGB", (16, 16)).save("data/frame3.png")
+    after = whole(opened(Videos, "data"))["data"]
+    assert [np.array_equal(*pair) for pair in zip(before, after, strict=True)].index(False) == 3
+    assert len(os.listdir("data")) == 20
+
+
+def test_a_variable_frame_rate_is_put_on_an_even_clock():
+    with av.open("uneven.mkv", "w") as container:
+        stream = container.add_stream("ffv1", 10, width=16, height=16, pix_fmt="gray")
+        for level, tenths in enumerate([0, 1, 4, 5, 7]):
+            frame = av.VideoFrame.from_ndarray(
+                np.full((16, 16), 50 * level, np.uint8), format="gray"
+            )
+            frame.pts, frame.time_base = tenths, Fraction(1, 10)
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+
+    def levels(fps):
+        return [
+            round(frame.mean() / 50) for frame in video.decode(Path("uneven.mkv"), (16, 16), 1, fps)
+        ]
+
+    assert levels(10) == [0, 1, 1, 1, 2, 3, 3, 4]
+    assert levels(5) == [0, 1, 2, 3]
+
+
+def test_every_sample_video_is_read_upright_and_for_its_whole_length(real_data):
+    clips = whole(opened(Videos, real_data / "videos", fps=10.0, size=(32, 32)))
+    assert len(clips) == 9
+    for name, clip in clips.items():
+        with av.open(real_data / "videos" / name) as container:
+            times = [frame.time for frame in container.decode(container.streams.best("video"))]
+        assert len(clip) == pytest.approx(
+            10 * (times[-1] - times[0]) * len(times) / (len(times) - 1), abs=1.01
+        ), name
+    assert np.abs(clips["flower.mp4"][:40].astype(int) - clips["flower.webm"][:40]).mean() < 4
+    sizes = [video.probe(real_data / "videos" / f"video_{angle}.mov").size for angle in (0, 90)]
+    assert sizes[0] == sizes[1][::-1]
+    with av.open(real_data / "videos" / "video_90.mov") as container:
+        stored = next(container.decode(video=0)).to_ndarray(format="rgb24")
+    clockwise = images.fit(np.rot90(stored, -1), (32, 32), 3).transpose(2, 0, 1)
+    assert np.abs(clips["video_90.mov"][0].astype(int) - clockwise).mean() < 4
+
+
+def test_a_video_that_opens_on_black_keeps_its_colour():
+    clip = drifting(1, 30)[0]
+    clip[:12] = 0
+    video.write_mp4(Path("fade.mp4"), clip, 25)
+    assert opened(Videos, "fade.mp4").streams["video"].channels == 3
+
+
+@pytest.mark.parametrize(
+    ("frames", "masks"),
+    [
+        ("a/images", "a/Masks"),
+        ("JPEGImages/a", "Annotations/a"),
+        ("a", "a/labels"),
+        ("a", "a_masks"),
+    ],
+)
+def test_masks_find_their_frames_and_keep_their_ids(frames, masks):
+    save_frames(f"data/{frames}", drifting(1, 20)[0])
+    Path("data", masks).mkdir(parents=True)
+    mask = Image.fromarray(np.tile(np.array([0, 1, 3, 255], np.uint8).repeat(4), (16, 1))[:, :15])
+    mask.putpalette(bytes(range(255, -1, -1)) * 3)
+    mask.save(f"data/{masks}/mask_00011.png")
+    dataset = opened(Videos, "data")
+    (labels,) = whole(dataset, "masks").values()
+    assert labels[11, 0, 1::4].tolist() == [0, 1, 3, -1]
+    assert (np.delete(labels, 11, axis=0) == -1).all() and len(dataset.streams["masks"].names) == 4
+
+
+def test_real_masks_train_a_segmentation_head(real_data, cli):
+    cli("init", real_data / "masks" / "chair", "--set", "data.size=[32, 48]")
+    assert tomllib.loads(Path("spec.toml").read_text())["data"]["horizon"] == 3
+    assert "iou" in cli("train", "spec.toml", *QUICK).stdout
+
+
+def test_openpose_files_beside_a_video_become_a_target(real_data, cli):
+    shutil.copytree(
+        next(path for path in (real_data / "openpose").iterdir() if path.is_dir()), "data/keypoints"
+    )
+    video.write_mp4(
+        Path("data/Workout-March.mp4"),
+        [np.full((720, 1280, 3), n, np.uint8) for n in range(120)],
+        30,
+    )
+    (points,) = whole(opened(Videos, "data"), "joints").values()
+    person = json.loads(Path(f"data/keypoints/Workout-March_{7:012}_keypoints.json").read_text())[
+        "people"
+    ][0]
+    assert points[7, 1] == pytest.approx(
+        (np.array(person["pose_keypoints_2d"][3:5]) + 0.5) / 10 - 0.5
+    )
+    cli("init", "data", "--set", "data.size=[18, 32]")
+    assert "pdj" in cli("train", "spec.toml", *QUICK).stdout
+
+
+def test_coco_keypoints_become_a_target():
+    save_frames("data/a", drifting(1, 20)[0])
+    coco = {
+        "images": [{"id": 9, "file_name": "a\\frame10.png"}],
+        "annotations": [{"image_id": 9, "keypoints": [4, 6, 2, 0, 0, 0]}],
+        "categories": [{"skeleton": [[1, 2]]}],
+    }
+    Path("data/person_keypoints.json").write_text(json.dumps(coco), "utf-8-sig")
+    dataset = opened(Videos, "data")
+    points = whole(dataset, "joints")["a"]
+    assert points[10, 0].tolist() == [4, 6] and np.isfinite(points).sum() == 2
+    assert dataset.streams["joints"].bones == ((0, 1),)
+
+
+def test_every_way_of_storing_the_same_clips_gives_the_same_model_input():
+    clips = drifting()
+    np.save("bytes.npy", clips)
+    np.save("unit.npy", np.asfortranarray(clips / 255))
+    np.savez_compressed("wide.npz", frames=clips.astype(">f4"), labels=np.arange(6))
+    with h5py.File("time-first.H5", "w") as file:
+        file["group/frames"] = clips.transpose(1, 0, 4, 2, 3).astype(np.int16)
+    ways = {
+        "bytes.npy": {},
+        "unit.npy": {},
+        "wide.npz": {"range": (0, 255)},
+        "time-first.H5": {"range": (0, 255), "layout": "TNCHW"},
+    }
+    inputs = []
+    for path, options in ways.items():
+        check_dataset(Arrays, {"path": path, **SHORT, **options})
+        dataset = opened(Arrays, path, **options)
+        inputs.append(
+            units.to_model(
+                dataset.batch("test", [0, 1], WINDOW).streams["video"], dataset.streams["video"]
+            )
+        )
+    for other in inputs[1:]:
+        torch.testing.assert_close(other, inputs[0])
+
+
+def test_ambiguous_axes_and_pickles_are_refused(cli):
+    np.save("clips.npy", drifting()[..., 0])
+    assert "data.layout" in cli("init", "clips.npy", code=2).stderr
+    assert "6 clips of 12 frames" in cli("init", "clips.npy", "--set", "data.layout=NTHW").stdout
+    np.save("objects.npy", np.empty((2, 2, 2), object))
+    assert "objects.npy" in cli("init", "objects.npy", "-o", "other.toml", code=2).stderr
+
+
+def test_values_that_are_not_finite_stop_init_unless_declared_missing(cli):
+    clips = 250 + drifting(channels=1) * (60 / 255)
+    clips[5, 7, 3, 2, 0] = np.inf
+    np.save("kelvin.npy", clips)
+    error = cli("init", "kelvin.npy", code=2).stderr
+    assert "kelvin.npy" in error and "(5, 7, 3, 2, 0)" in error
+    clips[:, :, 0] = np.nan
+    np.save("kelvin.npy", clips)
+    cli("init", "kelvin.npy", "--set", "data.missing=true")
+    cli("train", "spec.toml", *QUICK)
+    clips[~np.isfinite(clips)] = np.nan
+    found = json.loads(cli("eval", "--json").stdout)["baselines"]["copy_last"]["frames"]["mae"][
+        "mean"
+    ]
+    assert found == pytest.approx(
+        np.nanmean(np.abs(clips[5, 6:] - clips[5, 5]), (1, 2, 3)).mean(), rel=1e-4
+    )
+
+
+@settings(max_examples=60)
+@given(st.lists(st.tuples(st.integers(1, 12), st.integers(1, 60)), min_size=1, max_size=6))
+def test_no_frame_is_in_two_splits_whatever_happens_to_the_folder(shapes):
+    random, facts = np.random.default_rng(0), {}
+    arrays = [random.random((*shape, 1)) for shape in shapes]
+
+    def frames(named):
+        splits = divide(
+            [Recording.whole(name, {"x": x}) for name, x in named], DataOptions(**SHORT), facts
+        )
+        return {
+            split: {r.streams["x"][n, t, 0] for r in found for n in r.rows for t in r.times}
+            for split, found in splits.items()
+        }
+
+    first = frames([(f"{index}", x) for index, x in enumerate([*arrays, arrays[0]])])
+    assert sum(map(len, first.values())) == len(set.union(*first.values()))
+    new = random.random((1, 9, 1))
+    later = frames([(f"renamed {index}", x) for index, x in enumerate([*arrays, new])])
+    assert later == first | {"test": first["test"] | set(new.ravel())}
+
+
+def test_split_folders_are_honoured_and_one_sequence_is_cut_with_gaps():
+    for index, name in enumerate(["Train/a", "Train/b", "TEST/c"]):
+        save_frames(f"data/{name}", drifting(1, 8, seed=index)[0])
+    found = {
+        split: [r.name[:-2] for r in own]
+        for split, own in opened(Videos, "data").recordings.items()
+    }
+    assert found == {"train": ["Train"], "val": ["Train"], "test": ["TEST"]}
+    np.save("long.npy", drifting(1, 100))
+    spans = [own[0].times for own in opened(Arrays, "long.npy").recordings.values()]
+    assert spans == [range(66), range(68, 83), range(85, 100)]
+
+
+def test_a_run_can_be_scored_on_data_that_it_has_never_seen(cli):
+    np.save("old.npy", drifting())
+    np.save("new.npy", drifting(4, seed=1))
+    cli("init", "old.npy")
+    cli("train", "spec.toml", "--set", "train.steps=1")
+    assert json.loads(cli("eval", "--json", "--set", "data.path=new.npy").stdout)["clips"] == 4
+
+
+def test_bvh_takes_train_and_forecast(real_data, cli):
+    takes = sorted((real_data / "bvh" / "accad").glob("*.bvh"))[:5]
+    Path("takes").mkdir()
+    for path in takes:
+        text = path.read_text().replace("\n", "\r\n").replace("Head", "Tête")
+        Path("takes", path.stem + ".BVH").write_bytes(text.encode("utf-8-sig"))
+    assert np.array_equal(
+        read_take(Path("takes", takes[0].stem + ".BVH")).joints, read_take(takes[0]).joints
+    )
+    check_dataset(Bvh, {"path": "takes"})
+    cli("init", "takes")
+    cli("train", "spec.toml", *QUICK)
+    forecast = vpcore.load().predict(Path("takes", takes[0].stem + ".BVH"))["pose"]
+    assert forecast.shape == (1, 25, 22, 3) and not forecast[:, :, 0].any()
+    np.testing.assert_allclose(forecast[0, 0], read_take(takes[0]).joints[-1], atol=3)
+    with pytest.raises(UserError, match=r"cmu/05_20.bvh \(31 joints\)"):
+        opened(Bvh, real_data / "bvh")
+
+
+def test_an_added_t_pose_is_dropped_and_only_that(real_data):
+    for path in [
+        *(real_data / "bvh").glob("cmu/*.bvh"),
+        *(real_data / "bvh").glob("accad/*_C0*.bvh"),
+    ]:
+        declared = int(path.read_text().partition("Frames:")[2].split()[0])
+        assert declared - len(read_take(path).joints) == (path.parent.name == "cmu")
