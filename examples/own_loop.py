@@ -7,7 +7,7 @@ import vpcore
 model = vpcore.model("quickstart", overrides={"latent": False})
 optimiser = torch.optim.Adam(model.parameters(), lr=2e-3)
 
-# Any tensor [batch, time, channels, height, width] from 0 to 1 will do: here, bars that drift right.
+# Any tensor [batch, time, channels, height, width] from 0 to 1 will do: here, drifting bars.
 bars = (torch.arange(32) % 8 < 3).float().expand(3, 32, 32)
 clips = torch.stack(
     [torch.stack([bars.roll(start + t, -1) for t in range(7)]) for start in range(8)]

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from vpcore.data import open_dataset
-from vpcore.graph import Graph, build_graph
 from vpcore.discovery import Plugins
 from vpcore.engine import Team
 from vpcore.errors import UserError
 from vpcore.forecasting import Forecaster
+from vpcore.graph import Graph, build_graph
 from vpcore.progress import say
 from vpcore.runs import Run, RunLike, build_run
 from vpcore.runs.building import revise
@@ -34,7 +34,7 @@ def init(
     overrides: Overrides = (),
     plugins: Files = (),
 ) -> list[str]:
-    """Look at a user's data, and write a spec for it and a picture of it. Returns what was found."""
+    """Write a spec for a user's data, and a picture of it. Returns what was found."""
     from vpcore.initialising import write_spec
 
     return write_spec(Path(data), Path(output), preset, overrides, Plugins(plugins))

@@ -74,7 +74,8 @@ def test_a_local_file_is_loaded_only_on_request(cli):
 
 
 def test_listing_imports_no_torch():
-    code = "import sys; from vpcore.cli import main\nfor c in ('plugins', 'presets', '--help'): main([c], standalone_mode=False)\n"
+    code = "import sys; from vpcore.cli import main\n"
+    code += "for c in ('plugins', 'presets', '--help'): main([c], standalone_mode=False)\n"
     subprocess.run([sys.executable, "-c", code + "assert 'torch' not in sys.modules"], check=True)
 
 

@@ -1,7 +1,6 @@
 """Users' own files, as they really save them."""
 
 import json
-import os
 import shutil
 import tomllib
 from fractions import Fraction
@@ -93,7 +92,7 @@ def test_the_cache_notices_a_changed_file_and_stays_out_of_the_data():
     Image.new("RGB", (16, 16)).save("data/frame3.png")
     after = whole(opened(Videos, "data"))["data"]
     assert [np.array_equal(*pair) for pair in zip(before, after, strict=True)].index(False) == 3
-    assert len(os.listdir("data")) == 20
+    assert len(list(Path("data").iterdir())) == 20
 
 
 def test_a_variable_frame_rate_is_put_on_an_even_clock():

@@ -1,4 +1,4 @@
-"""KTH on its real videos. SynPickVP, Human3.6M and KTH's keypoints on files in their published layouts."""
+"""KTH on its real videos; the data that we lack on files written in its published layouts."""
 
 import json
 import shutil
@@ -52,7 +52,7 @@ def test_a_partial_kth_has_both_splits_and_says_so(real_data):
         for r in found
         if r.name == "person01_boxing_d1"
     ]
-    assert spans == [range(0, 95), range(95, 185), range(185, 245), range(245, 360)]
+    assert spans == [range(95), range(95, 185), range(185, 245), range(245, 360)]
 
 
 def test_kth_reads_the_same_from_its_zips_and_forecasts_30_frames(kth, real_data):
@@ -63,7 +63,8 @@ def test_kth_reads_the_same_from_its_zips_and_forecasts_30_frames(kth, real_data
         for name, r in zipped.items()
     )
     Path("spec.toml").write_text(
-        f'extends = [{json.dumps(str(TINY["sttr"]))}, "data/kth"]\neval = {{ metrics = "mse", samples = 2 }}'
+        f'extends = [{json.dumps(str(TINY["sttr"]))}, "data/kth"]\n'
+        'eval = { metrics = "mse", samples = 2 }'
     )
     result = vpcore.evaluate(vpcore.train("spec.toml", overrides={"data.path": kth}))
     assert (

@@ -66,7 +66,7 @@ def _native_bfloat16(kind: str) -> bool:
 
 @cache
 def _keep_freed_memory() -> None:
-    """By default glibc maps and unmaps each large tensor, so every step faults its pages in again."""
+    """By default glibc unmaps each large tensor, so every step faults its pages in again."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_max = -1, -4
         libc = ctypes.CDLL(None)

@@ -128,7 +128,7 @@ class _Collect(torch.autograd.Function):
     def backward(ctx: Any, _: Any) -> Any:
         kernel = ctx.kernel
         kernel.settle()
-        weight, bias, *_ = *kernel.gradients, None, None
+        weight, bias = [*kernel.gradients, None, None][:2]
         kernel.gradients, kernel.packed = [], {}
         return None, weight, bias
 

@@ -17,7 +17,7 @@ FORMATS = (".npz", ".mp4", ".gif", "")
 
 @attrs.frozen(eq=False)
 class Forecast(Mapping[str, np.ndarray]):
-    """For each head a float32 array `[samples, steps, ...]`, with frames as `[height, width, channels]`.
+    """For each head a float32 array `[samples, steps, ...]`; frames are channels-last.
 
     Values are in the data's own units. Pictures are in those of the clip that was given:
     0 to 255 for a video or uint8, 0 to 1 for floats.

@@ -52,7 +52,8 @@ class Forecaster:
         """Forecast from the end of a clip.
 
         Args:
-            clip: A video, image folder, BVH or array file, or an array in the run's layout without `N`.
+            clip: A video, image folder, BVH or array file, or an array in the run's layout
+                without `N`.
             horizon: Ticks to predict; by default as in training.
             samples: How many futures.
             seed: Decides the futures of a stochastic model.

@@ -158,7 +158,7 @@ class _Builder:
             module = node.choice.cls(node.choice.options, site)
         except UserError as error:
             ends = " and ".join(
-                f"{'.'.join(filter(None, wire[:2]))} ({signal})"  # type: ignore[arg-type]
+                f"{'.'.join(filter(None, wire[:2]))} ({signal})"
                 for wire, signal in zip(wires, inputs, strict=True)
             )
             raise UserError(
@@ -246,7 +246,8 @@ class _Builder:
         )
         if module.lookahead == "clip" and (parents or module.during_context == "posterior"):
             raise UserError(
-                f"{self.spec.place(node.name)}: {node.choice.use!r} reads the whole clip, so it can "
+                f"{self.spec.place(node.name)}: {node.choice.use!r} reads the whole clip, "
+                "so it can "
                 "have no parents, and cannot give z during the context. Remove `parents`."
             )
         return self._vertex(

@@ -150,7 +150,8 @@ class Demand:
             if fed and source.name not in self.topology.feeds:
                 raise UserError(
                     f"{reader.place} would read {source.name!r} after the context, where it is "
-                    'unknown. Give the predictor a `feedback` ("self" or a head), or read "last:...".'
+                    'unknown. Give the predictor a `feedback` ("self" or a head), '
+                    'or read "last:...".'
                 )
             job: Job = "feed" if fed and self.request.forcing != "always" else "read"
             return Ref(Task(job, source.name), tick)

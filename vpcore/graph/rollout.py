@@ -112,7 +112,8 @@ class Rollout:
 
     def _compute(self, call: Call, state: State, *inputs: Tensor) -> tuple[Outputs, State]:
         job, name, _ = call.task
-        vertex, node = self.topology.vertices[name], self.nodes.get(name)
+        vertex = self.topology.vertices[name]
+        node: Any = self.nodes.get(name)
         output: Any
         match job:
             case "read":

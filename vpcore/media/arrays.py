@@ -65,7 +65,7 @@ def _open_hdf5(path: Path) -> dict[str, Any]:
 
 
 def sequences_in(path: Path, key: str | None = None) -> dict[str, Any]:
-    """The arrays of a file that can be clips: the one named `key`, or all with three axes or more."""
+    """A file's arrays that can be clips: the one named `key`, or all with three axes or more."""
     arrays = open_arrays(path)
     if key is not None and "" not in arrays:
         if key not in arrays:

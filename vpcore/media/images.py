@@ -32,7 +32,7 @@ def read_image(path: Path) -> np.ndarray:
         if upright.mode.startswith("I;16"):
             return np.asarray(upright).astype(np.uint16)[..., None]
         mode = "L" if upright.mode in ("1", "L", "LA") else "RGB"
-        return np.atleast_3d(upright.convert(mode))
+        return np.atleast_3d(np.asarray(upright.convert(mode)))
 
 
 def _read_deep_colour(path: Path) -> np.ndarray:
@@ -56,7 +56,7 @@ def fit(pixels: np.ndarray, size: tuple[int, int], channels: int) -> np.ndarray:
         layers = [
             Image.fromarray(plane).resize(size[::-1], method) for plane in planes.transpose(2, 0, 1)
         ]
-        planes = np.stack(layers, axis=-1)
+        planes = np.stack([np.asarray(layer) for layer in layers], axis=-1)
     return np.broadcast_to(planes.round().astype(pixels.dtype), (*size, channels))
 
 

@@ -19,7 +19,7 @@ def colour(index: int) -> tuple[int, int, int]:
 
 
 def intensities(values: np.ndarray, signal: Signal) -> np.ndarray:
-    """An image's step as `[height, width, 3]` from 0 to 1. Other than 3 channels, the first is shown."""
+    """An image's step as `[height, width, 3]` from 0 to 1: three channels, or the first."""
     low = signal.range[0] if signal.range else 0.0
     planes = values if len(values) == 3 else values[[0, 0, 0]]
     return np.nan_to_num((planes.transpose(1, 2, 0) - low) / signal.peak).clip(0, 1)

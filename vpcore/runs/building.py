@@ -90,7 +90,7 @@ def _default_places(name: str) -> Iterator[Path]:
 
 
 def check_spec(path: Path, spec: Spec, facts: Mapping[str, Any]) -> Run:
-    """Check the graph and the data, and return the run that `path` would hold. Nothing is written."""
+    """Check the graph and the data, and return the run that `path` would hold, unwritten."""
     dataset = open_dataset(spec, facts)
     graph = outline(spec, dataset.streams)
     _check_memory(graph)
@@ -126,7 +126,8 @@ def _check_memory(graph: Graph) -> None:
         memory = max(memory, torch.cuda.get_device_properties(0).total_memory)
     if (needed := parameters * BYTES_A_PARAMETER) > memory:
         raise UserError(
-            f"the model has {parameters:,} parameters, which need {needed / 2**30:,.0f} GiB to train; "
+            f"the model has {parameters:,} parameters, "
+            f"which need {needed / 2**30:,.0f} GiB to train; "
             f"this machine has {memory / 2**30:,.0f} GiB. Lower its widths, or data.size."
         )
 

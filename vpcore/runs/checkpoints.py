@@ -81,7 +81,7 @@ def _set_optimiser(model: nn.Module, optimiser: Optimizer, tensors: dict[str, Te
             _, name, key = label.split("/")
             parameter = parameters[name]
             if value.shape == parameter.shape:
-                # The fused optimiser walks raw memory, so its state must be laid out as the weights.
-                value = parameter.detach().clone().copy_(value)  # noqa: PLW2901
+                # The fused optimiser walks raw memory, so its state must lie as the weights do.
+                value = parameter.detach().clone().copy_(value)
             state[index[parameter]][key] = value
     optimiser.load_state_dict({**optimiser.state_dict(), "state": dict(state)})

@@ -113,7 +113,7 @@ class Run:
         return self.path / f"{which}.safetensors"
 
     def available(self, wanted: str) -> str:
-        """The wanted weights, or the last ones of a run that stopped before its first validation."""
+        """The wanted weights, or the last ones if the run has not validated yet."""
         for which in (wanted, "last"):
             if self.weights(which).exists():
                 return which

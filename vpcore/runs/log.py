@@ -1,4 +1,4 @@
-"""`log.jsonl`: one JSON object a line. Training rows have a `loss`; validation rows a `val_loss`."""
+"""`log.jsonl`: one JSON object a line. Rows have a `loss`, or else a `val_loss`."""
 
 import json
 import os

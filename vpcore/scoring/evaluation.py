@@ -131,7 +131,7 @@ def _steps_at(spec: Spec, graph: Graph, head: str, horizon: int) -> dict[int, in
 
 
 def _means(run: Run, spec: Spec, graph: Graph, dataset: Dataset, team: Team) -> dict[str, Tensor]:
-    """The mean baseline. The run keeps it, so that it can be scored on data without a train split."""
+    """The mean baseline. The run keeps it, to be scored on data without a train split."""
     path = run.path / "means.safetensors"
     reshaped = any(key.startswith("head.") for key in differences(run.spec, spec))
     if path.exists() and run.started and not reshaped:

@@ -40,7 +40,8 @@ def findings(
         for sign, word in (("contrast", "blank"), ("motion", "frozen")):
             ours, true = (signs.get((head, f"{side} {sign}"), 0) for side in ("forecast", "truth"))
             if ours < FAINT * true:
-                yield f"{head}: the forecast is {word}; it has {ours / true:.1%} of the truth's {sign}."
+                share = f"{ours / true:.1%} of the truth's {sign}"
+                yield f"{head}: the forecast is {word}; it has {share}."
                 break
         ranked = [name for name in scores if not isinstance(metrics[head][name], PairMetric)]
         if not ranked:
@@ -51,7 +52,8 @@ def findings(
         name for name, curves in result["latents"].items() if max(curves["kl"]) < COLLAPSED
     ]:
         yield (
-            f"{', '.join(idle)}: the latent has collapsed, to under {COLLAPSED} nats a tick. That is "
+            f"{', '.join(idle)}: the latent has collapsed, to under {COLLAPSED} nats a tick. "
+            "That is "
             "right where the future is certain; elsewhere, lower train.kl_weight."
         )
 

@@ -87,7 +87,7 @@ def store(run: Run, spec: Spec, result: Result) -> None:
 
 
 def stored_results(run: Run) -> list[Result]:
-    """A run's results: of its latest weights first, test before validation, plain before overridden."""
+    """A run's results: latest weights first, test before validation, plain before overridden."""
     results = []
     for path in sorted(run.path.glob("scores/[!.]*.json"), key=lambda p: -p.stat().st_mtime):
         try:

@@ -98,7 +98,7 @@ class Tally:
         steps = self.parts["steps", *category]
         count, total, squares = self.parts["moments", *category]
         variance = ((squares - total**2 / count) / (count - 1)).clamp(min=0)
-        entry = {
+        entry: dict[str, Any] = {
             "mean": _json(_mean(steps.sum(1))),
             "ci95": _json(Z_95 * (variance / count).sqrt()) if count > 1 else None,
             "per_step": [_json(value) for value in _mean(steps)],

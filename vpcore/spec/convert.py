@@ -1,11 +1,11 @@
-"""Tables to attrs classes and back. cattrs does the walking; every value must have its exact type."""
+"""Tables to attrs classes and back, through cattrs. Every value must have its exact type."""
 
 import math
 from collections.abc import Iterator, Mapping
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, Union, cast, get_args, get_origin
 
 import attrs
 import cattrs
@@ -24,7 +24,7 @@ def key_of(field: "attrs.Attribute[Any]") -> str:
     return field.name.rstrip("_")
 
 
-def _exact(value: Any, kind: type) -> Any:
+def _exact(value: Any, kind: Any) -> Any:
     if kind is float and type(value) is int and abs(value) < 1e300:
         return float(value)
     if type(value) is not kind or (kind is float and not math.isfinite(value)):
@@ -78,6 +78,10 @@ def _dict(value: Any, kind: Any) -> dict[str, Any]:
     return {name: _converter.structure(item, get_args(kind)[1]) for name, item in value.items()}
 
 
+def _is_generic(origin: Any, kind: Any) -> bool:
+    return get_origin(kind) is origin
+
+
 def _is_optional(kind: Any) -> bool:
     return get_origin(kind) in (Union, UnionType) and get_args(kind)[1:] == (NoneType,)
 
@@ -86,15 +90,13 @@ _converter = cattrs.Converter(forbid_extra_keys=True)
 for _kind in _WORDS:
     _converter.register_structure_hook(_kind, _exact)
 _converter.register_structure_hook(Path, _path)
-_converter.register_structure_hook_func(lambda kind: get_origin(kind) is Literal, _literal)
-_converter.register_structure_hook_func(lambda kind: get_origin(kind) is Annotated, _bounded)
-_converter.register_structure_hook_func(lambda kind: get_origin(kind) is tuple, _tuple)
-_converter.register_structure_hook_func(lambda kind: get_origin(kind) is dict, _dict)
+for _origin, _hook in {Literal: _literal, Annotated: _bounded, tuple: _tuple, dict: _dict}.items():
+    _converter.register_structure_hook_func(partial(_is_generic, _origin), _hook)
 _converter.register_structure_hook_func(_is_optional, _optional)
 
 
 @cache
-def _structurer(cls: type) -> Any:
+def _structurer(cls: Any) -> Any:
     renames: dict[str, Any] = {f.name: override(rename=key_of(f)) for f in attrs.fields(cls)}
     return make_dict_structure_fn(cls, _converter, **renames)
 
@@ -110,7 +112,7 @@ class BadKeyError(UserError):
 def structure(table: Mapping[str, Any], cls: type[T]) -> T:
     """Check a table against an attrs class, and build that."""
     try:
-        result: T = _structurer(cls)(table, cls)
+        result: T = _structurer(cast(Any, cls))(table, cls)
     except cattrs.ClassValidationError as group:
         raise next(_problems(group, cls)) from None
     return result

@@ -1,4 +1,4 @@
-"""A contract kit for plugin authors. Each check raises `ContractError` with the rule that is broken."""
+"""A contract kit for plugin authors. Each check raises `ContractError` for a broken rule."""
 
 from vpcore.testing.data import check_dataset, check_metric
 from vpcore.testing.nodes import check_node

@@ -47,7 +47,7 @@ def check_dataset(cls: type[Dataset], options: Mapping[str, Any] | None = None) 
 def check_metric(
     cls: type[Metric], signal: Signal, options: Mapping[str, Any] | None = None
 ) -> None:
-    """Check a metric: one finite score for each clip and step, on its own, in the declared direction."""
+    """Check a metric: a finite score for each clip and step on its own, in its direction."""
     metric = cls(options_of(cls, options), signal)
     require(signal.kind in cls.kinds, f"kinds: {signal.kind} is not among {cls.kinds}")
     require(metric.convention, "convention: write a docstring that says exactly what is computed")

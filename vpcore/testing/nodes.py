@@ -8,7 +8,16 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from vpcore.components import DirectPredictor, Head, Latent, Node, RecurrentPredictor, Site, State
+from vpcore.components import (
+    DirectPredictor,
+    Gaussian,
+    Head,
+    Latent,
+    Node,
+    RecurrentPredictor,
+    Site,
+    State,
+)
 from vpcore.graph.units import crop
 from vpcore.runs.tensors import load_weights, save_tensors
 from vpcore.signals import Signal
@@ -40,8 +49,9 @@ def check_node(
 ) -> None:
     """Check an encoder, predictor, head, decoder stage or latent model.
 
-    Declared shapes are true; gradients reach every weight; nothing leaks from the future; a sequence
-    and its steps agree; no state is left between clips or shared among them; weights survive a save.
+    Declared shapes are true; gradients reach every weight; nothing leaks from the future; a
+    sequence and its steps agree; no state is left between clips or shared among them; weights
+    survive a save.
 
     Args:
         cls: The component.
@@ -81,7 +91,7 @@ def _methods(node: Any, site: Site, options: Any) -> list[_Method]:
 
     def named(result: tuple[Any, State]) -> tuple[Outputs, State]:
         output, state = result
-        output = output._asdict() if isinstance(output, tuple) else output
+        output = output._asdict() if isinstance(output, Gaussian) else output
         return (output if isinstance(output, dict) else {"": output}), state
 
     if isinstance(node, RecurrentPredictor):

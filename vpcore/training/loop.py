@@ -91,9 +91,7 @@ class _Trainer:
                     save_checkpoint(self.run, learner.graph, learner.optimiser, clock)
                 update(spent(options, clock), note)
                 if stop:
-                    say(
-                        f"Saved step {clock.step:,}. `vpcore train {self.run.path}` goes on from it."
-                    )
+                    say(f"Saved step {clock.step:,}. `vpcore train {self.run.path}` goes on.")
                     raise Stopped(stop)
 
     def validate(self) -> None:

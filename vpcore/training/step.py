@@ -50,7 +50,7 @@ class Learner:
         return any(p.grad is None for p in graph.parameters() if p.requires_grad)
 
     def step(self, step: int, settings: Settings) -> dict[str, Tensor]:
-        """Learn from the batch of this step. Returns this process's share of the loss and its terms."""
+        """Learn from this step's batch. Returns this process's share of the loss and its terms."""
         options, device = self.options, self.hardware.device
         # Plugins that draw from torch's own generator, for dropout say, then resume exactly too.
         torch.manual_seed(hash((options.seed, step, self.team.rank)))
@@ -81,7 +81,7 @@ class Learner:
 
     @torch.no_grad()
     def validation_loss(self) -> float:
-        """The training loss on validation clips, at the full KL weight and without teacher forcing."""
+        """The training loss on validation clips, at the full KL weight, without teacher forcing."""
         self.graph.eval()
         count, most = clip_count(self.spec, self.val_clips), self.spec.eval.batch_size
         mine, total = self.team.share(range(count)), 0.0

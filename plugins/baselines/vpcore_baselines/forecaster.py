@@ -82,7 +82,7 @@ class Forecaster(DirectPredictor):
 
 
 class PeepholeCell(nn.Module):
-    """The ConvLSTM of Shi et al. (2015), whose gates see the memory through a weight for each pixel."""
+    """The ConvLSTM of Shi et al. (2015), whose gates see the memory through per-pixel weights."""
 
     def __init__(self, inputs: int, hidden: int, size: tuple[int, int]) -> None:
         super().__init__()

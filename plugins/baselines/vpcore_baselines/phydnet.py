@@ -36,7 +36,7 @@ class PhyCell(nn.Module):
         return state, state
 
     def moment_loss(self) -> Tensor:
-        """Zero when filter (i, j) is the derivative of order i in y and j in x, on every channel."""
+        """Zero when filter (i, j) is the derivative of order i in y and j in x."""
         found = (self.moments @ self.derivatives.weight @ self.moments.T).flatten(2)
         wanted = torch.eye(len(found), device=found.device)[:, None]
         return (found - wanted).square().mean((0, 2)).sum()

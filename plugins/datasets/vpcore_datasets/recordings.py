@@ -75,7 +75,7 @@ class Recorded(Dataset):
         return times[: max(1, len(times) - window.length + 1) : hop]
 
     def cuts(self, split: Split, window: Window) -> Sequence[Cut]:
-        """All clips of a split. Those that are scored are mixed, so any first few are a fair sample."""
+        """All clips of a split. Scored ones are mixed, so any first few are a fair sample."""
         cuts = Cuts(
             [
                 (recording, self.starts(split, recording, window))

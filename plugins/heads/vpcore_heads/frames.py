@@ -16,7 +16,7 @@ from vpcore_heads.common import doublings, squared_error
 class FrameHead(Head):
     """Frames, learnt by their mean squared error.
 
-    Its one layer is a 3x3 convolution, or a 4x4 transposed one if its input has half the frames' size.
+    Its one layer is a 3x3 convolution, or a 4x4 transposed one for an input of half the size.
     """
 
     @attrs.frozen(kw_only=True)

@@ -18,7 +18,7 @@ class BlobOptions(DenseOptions):
     sigma: Positive = 2.0
     """Of each blob, in pixels. Blobs have a peak of 1, and end 3 sigma + 1 from their centre."""
     empty_means_absent: bool = False
-    """Whether a frame without any point shows nobody, and so is learnt as blank, or is unlabelled."""
+    """Whether a frame without any point is learnt as blank, rather than left out as unlabelled."""
 
 
 class BlobHead(DenseHead):

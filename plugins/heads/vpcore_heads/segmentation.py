@@ -13,7 +13,7 @@ from vpcore_heads.common import DenseHead, DenseOptions
 
 
 class SegmentationHead(DenseHead):
-    """Logits for each class, learnt by cross-entropy over the labelled pixels. It gives class ids."""
+    """Logits, learnt by cross-entropy over the labelled pixels. It gives class ids."""
 
     @attrs.frozen(kw_only=True)
     class Options(DenseOptions):

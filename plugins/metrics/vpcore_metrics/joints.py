@@ -35,7 +35,7 @@ class DetectionOptions:
 
 
 class PositionError(Metric):
-    """The mean distance in pixels of the points that are labelled and detected (the thesis's PE and MPJPE)."""
+    """The mean distance in pixels of labelled, detected points (the thesis's PE and MPJPE)."""
 
     kinds = ("points",)
     Options = DetectionOptions
@@ -54,7 +54,8 @@ class _Correct(Metric):
 
     @property
     def convention(self) -> str:
-        return f"{super().convention} Within {list(self.options.within)} of the labelled joints' height."
+        shares = list(self.options.within)
+        return f"{super().convention} Within {shares} of the labelled joints' height."
 
     def score(self, forecast: Tensor, target: Tensor) -> Score:
         distance, labelled = _distances(forecast, target, 2)

@@ -39,7 +39,7 @@ class ClassAccuracy(Accuracy):
 
 
 class Iou(Accuracy):
-    """Each class's intersection over union, averaged over the frames that have a union, then over classes."""
+    """Each class's IoU, averaged over the frames where it has a union, then over classes."""
 
     def score(self, forecast: Tensor, target: Tensor) -> Score:
         classes, labelled = len(self.signal.names), target != UNLABELLED

@@ -70,7 +70,8 @@ class Lpips(Metric):
             return dict(torch.load(path, "cpu", weights_only=True))
         except Exception as error:
             raise UserError(
-                f"cannot {f'read {path}' if path else 'download its backbone'} ({error}). Name a file "
+                f"cannot {f'read {path}' if path else 'download its backbone'} ({error}). "
+                "Name a file "
                 "with --set metric.NAME.weights=FILE, or take it off the list in eval.metrics."
             ) from None
 

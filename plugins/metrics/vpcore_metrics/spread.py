@@ -17,7 +17,7 @@ class Diversity(PairMetric):
 
 
 class Crps(PairMetric):
-    """E|X - y| - E|X - X'| / 2 for each element, from pairs of samples; the MAE if they are equal."""
+    """E|X - y| - E|X - X'| / 2 for each element, from pairs of samples; MAE if they are equal."""
 
     kinds = ("image", "heatmap", "pose")
 

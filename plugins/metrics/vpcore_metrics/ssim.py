@@ -69,7 +69,7 @@ class Ssim(Metric):
 
 
 class SsimVpsuite(Ssim):
-    """vp-suite's SSIM: that of Wang et al. after images are mapped to (x + 1) / 2, which flatters."""
+    """vp-suite's SSIM: Wang et al.'s after images are mapped to (x + 1) / 2, which flatters."""
 
     def _planes(self, x: Tensor) -> Tensor:
         return (super()._planes(x) + 1) / 2

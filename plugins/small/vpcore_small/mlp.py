@@ -15,7 +15,7 @@ SPEED_GAIN = 10.0
 
 
 class MLP(DirectPredictor):
-    """Reads the last step and every step's velocity, and gives features for all future steps at once."""
+    """Reads the last step and all velocities, and gives features for all future steps at once."""
 
     @attrs.frozen(kw_only=True)
     class Options:

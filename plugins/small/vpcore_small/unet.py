@@ -22,16 +22,16 @@ def _conv(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
     return nn.Sequential(nn.Conv2d(inputs, outputs, 3, stride, 1), nn.LeakyReLU(0.2, inplace=True))
 
 
-class Residual(nn.Sequential):
+class Residual(nn.Module):
     """Two convolutions, added to their input."""
 
     def __init__(self, width: int) -> None:
-        super().__init__(
-            *layers.norm("group", width), _conv(width, width), nn.Conv2d(width, width, 3, 1, 1)
-        )
+        super().__init__()
+        last = nn.Conv2d(width, width, 3, 1, 1)
+        self.branch = nn.Sequential(*layers.norm("group", width), _conv(width, width), last)
 
     def forward(self, x: Tensor) -> Tensor:
-        return x + super().forward(x)
+        return x + self.branch(x)
 
 
 class UNet(DirectPredictor):

@@ -67,7 +67,7 @@ class Attention(nn.Module):
 
 
 class Mixer(nn.Module):
-    """Pre-norm residual attention over time and, side by side with it, over the joints of a step."""
+    """Pre-norm residual attention over time and, in parallel, over the joints of a step."""
 
     def __init__(self, tokens: Signal, heads: int, *, causal: bool) -> None:
         super().__init__()

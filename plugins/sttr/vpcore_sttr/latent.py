@@ -22,7 +22,7 @@ class Sampler(nn.Linear):
 
 
 class STTRGaussian(Latent):
-    """A prior from the predictor's causal path, and a posterior that attends to the whole true clip."""
+    """A prior from the predictor's causal path, and a posterior over the whole true clip."""
 
     lookahead = "clip"
     during_context = "zero"
@@ -54,7 +54,7 @@ class STTRGaussian(Latent):
     ) -> tuple[Gaussian, State]:
         tokens = self.tokeniser(future)
         length = tokens.shape[1]
-        mixed = []
+        mixed: list[Tensor] = []
         # Past the trained length, each tick gets the window that ends at its target.
         for end in range(min(self.span, length), length + 1):
             window = self.attend(self.tokeniser.placed(tokens[:, max(0, end - self.span) : end]))

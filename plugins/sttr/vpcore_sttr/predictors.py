@@ -93,7 +93,7 @@ class STTR(Transformer):
     takes_latent = True
 
     @attrs.frozen(kw_only=True)
-    class Options(TransformerOptions):  # type: ignore[assignment]
+    class Options(TransformerOptions):
         form: Literal["repeated", "per_token"] = "repeated"
         """The thesis repeats the newest z over all tokens, which takes a pass for each predicted
         step. With `"per_token"` each token keeps its own z, and a clip trains in one pass."""

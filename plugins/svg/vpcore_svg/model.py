@@ -48,7 +48,7 @@ class Stack(nn.Module):
     def forward(self, inputs: Sequence[Tensor | None], state: State) -> tuple[Tensor, State]:
         x, states = self.enter(layers.join(*(x.flatten(2) for x in inputs if x is not None))), []
         for layer, own in zip(self.layers, state or [None] * len(self.layers), strict=True):
-            x, own = layer(x, own)  # noqa: PLW2901
+            x, own = layer(x, own)
             states.append(own)
         return self.leave(x), states
 
@@ -77,7 +77,7 @@ class LSTM(RecurrentPredictor):
 
 
 class LSTMGaussian(Latent):
-    """An LSTM posterior over a vector, with an LSTM prior (SVG-LP) or the standard normal (SVG-FP)."""
+    """An LSTM posterior over a vector, with an LSTM prior (SVG-LP) or a fixed one (SVG-FP)."""
 
     @attrs.frozen(kw_only=True)
     class Options:

@@ -31,7 +31,7 @@ class Course(NamedTuple):
     def corners(
         self, random: Sequence[np.random.Generator], objects: int, length: int
     ) -> np.ndarray:
-        """`[clips, time, objects, 2]`, in whole pixels. A longer clip begins with the shorter one."""
+        """`[clips, time, objects, 2]`, in whole pixels. Longer clips extend shorter ones."""
         # The step into frame 5, 10, 15, ... (counted from 1) is the first of a new leg.
         legs = (np.arange(length) + 1) // CHANGE_EVERY
         draws = np.stack([own.random((legs[-1] + 2, objects, 2)) for own in random])

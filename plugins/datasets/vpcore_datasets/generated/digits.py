@@ -50,5 +50,5 @@ def _download(root: Path) -> None:
             MNIST(root, download=True)
     except (OSError, RuntimeError):
         raise UserError(
-            "MNIST could not be downloaded. Give the folder of its files with --set data.path=FOLDER."
+            "MNIST could not be downloaded. Give its folder with --set data.path=FOLDER."
         ) from None

@@ -24,7 +24,7 @@ THESIS_SEED = 12345
 class MovingMnist(Dataset):
     """Digits that bounce around, added up and clipped. Its streams are `video` and `centers`.
 
-    Test clips use MNIST's test digits, and validation clips the last twelfth of its training digits.
+    Test clips use MNIST's test digits; validation clips the last twelfth of its training digits.
     """
 
     honours = frozenset({"path", "size"})
@@ -144,7 +144,7 @@ class MovingMnist(Dataset):
         where: np.random.Generator,
         how_fast: np.random.Generator,
     ) -> Iterator[np.ndarray]:
-        """Clip after clip, for each digit: index, x, y, and speed in x and y, in the thesis's order."""
+        """For each clip's digits: index, x, y, and speed in x and y, in the thesis's order."""
 
         def speed() -> int:
             while abs(value := int(how_fast.integers(-5, 6))) < 2:

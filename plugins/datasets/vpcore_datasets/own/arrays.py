@@ -95,7 +95,8 @@ class Arrays(Own):
         for other, values in found.items():
             if values.shape[2:] != step or not all(values.shape):
                 raise UserError(
-                    f"{other} is {values.values.shape}, and {name} {self.first.values.shape}. Steps must be alike, and not empty."
+                    f"{other} is {values.values.shape}, and {name} {self.first.values.shape}. "
+                    f"Steps must be alike, and not empty."
                 )
         self.poses = self.first.axes == "JD"
         if self.poses and (options.size or step[1] not in (2, 3)):
@@ -187,7 +188,8 @@ class Arrays(Own):
         else:
             keys["size"] = list(self.options.size or default_size((step[1], step[2])))
             found += [
-                f"size: {step[1]}x{step[2]} (height x width), used at {keys['size'][0]}x{keys['size'][1]}",
+                f"size: {step[1]}x{step[2]} (height x width), "
+                f"used at {keys['size'][0]}x{keys['size'][1]}",
                 f"channels: {step[0]}",
             ]
         if signal.range:
@@ -195,13 +197,14 @@ class Arrays(Own):
         scored = "in their own units" if signal.range else "as pictures, from 0 to 1"
         found += [
             f"frame rate: {signal.fps or 'unknown'}",
-            f"values: {self.first.values.dtype}, {low:.6g} to {high:.6g} in the training split; scored {scored}",
+            f"values: {self.first.values.dtype}, {low:.6g} to {high:.6g} in the training split; "
+            f"scored {scored}",
         ]
         return self.surveyed(found, ["pose-small" if self.poses else "video-small"], keys)
 
 
 def _lazy(path: Path, key: str, values: Any) -> Any:
-    """An array that is read piece by piece. A member of an `.npz` is first unpacked into the cache."""
+    """An array that is read piece by piece. An `.npz` member is first unpacked into the cache."""
     if path.suffix.lower() == ".npz":
         unpacked = cache.entry([path], "member", key).with_suffix(".npy")
         if not unpacked.exists():

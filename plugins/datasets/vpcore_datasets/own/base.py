@@ -40,7 +40,7 @@ class Own(Recorded):
         self.recordings = divide(recordings, self.options, self.facts)
 
     def surveyed(self, found: list[str], extends: list[str], keys: Mapping[str, Any]) -> Survey:
-        """A survey that starts with the clips, and that shortens the context and horizon to fit them."""
+        """A survey that counts the clips, and shortens the context and horizon to fit them."""
         lengths = [len(recording.times) for recording in self.all]
         clips, typical = (
             sum(len(recording.rows) for recording in self.all),

@@ -44,7 +44,7 @@ class Take(NamedTuple):
 
 
 def read_take(path: Path) -> Take:
-    """Read a file. A first frame that is an added rest pose, as in the CMU conversions, is dropped."""
+    """Read a file. An added rest pose in the first frame, as CMU's files have, is dropped."""
     import pybvh
 
     try:
@@ -68,7 +68,7 @@ def read_take(path: Path) -> Take:
 
 
 class Bvh(Own):
-    """A BVH file, or a folder of them with one skeleton. Its stream is `motion`, centred on the root."""
+    """A BVH file, or a folder of them with one skeleton. Its stream is `motion`, root-centred."""
 
     honours = frozenset({"path", "fps"})
 
@@ -144,7 +144,8 @@ class Bvh(Own):
         signal = self.streams["motion"]
         found = [
             f"poses: {signal.channels} joints in 3D, centred on {signal.names[0]}",
-            f"frame rate: {some(f'{rate:g}' for rate in self.rates)}, put on {signal.fps:g} a second",
+            f"frame rate: {some(f'{rate:g}' for rate in self.rates)}, "
+            f"put on {signal.fps:g} a second",
             f"values: up to {signal.peak / 2:.4g} from the root, in the files' units",
         ]
         return self.surveyed(found, ["pose-small"], {"fps": signal.fps})
@@ -156,6 +157,7 @@ class Bvh(Own):
         take = read_take(path)
         if (take.names, take.bones) != (signal.names, signal.bones):
             raise UserError(
-                f"{path} has a skeleton of {len(take.names)} joints that is not the run's, of {signal.channels}"
+                f"{path} has a skeleton of {len(take.names)} joints "
+                f"that is not the run's, of {signal.channels}"
             )
         return take.at(signal.fps)

@@ -71,7 +71,8 @@ def _paired(
         for owner in owners:
             if (rival := paired[owner].setdefault(frame_number(path), path)) != path:
                 raise UserError(
-                    f"{rival} and {path} label the same frame. Keep one, or set data.labels = false."
+                    f"{rival} and {path} label the same frame. "
+                    "Keep one, or set data.labels = false."
                 )
     if orphans:
         say(f"These labels belong to no clip, and are not used: {some(orphans, 3)}.")
@@ -82,7 +83,8 @@ def _masks(root: Path, targets: Sequence[Target], video: Signal, facts: dict[str
     paths = [p for p in files.find(root, files.IMAGES) if has_role(p.relative_to(root), MASK_WORDS)]
     paired = _paired(root, paths, targets, lambda relative: [clip_key(relative.parent)])
     size = video.shape[1], video.shape[2]
-    arrays, ids = [], set()
+    arrays: list[Any] = []
+    ids = set()
     for target, labels in zip(targets, paired, strict=True):
         frames = target.per_frame(labels, video.fps)
         if not any(frames):
@@ -149,7 +151,10 @@ def _joints(root: Path, targets: Sequence[Target], video: Signal) -> Any:
         ]
 
     clips = [
-        [path and keypoints.read_openpose(path) for path in target.per_frame(labels, video.fps)]
+        [
+            keypoints.read_openpose(path) if path else None
+            for path in target.per_frame(labels, video.fps)
+        ]
         for target, labels in zip(targets, _paired(root, per_frame, targets, keys), strict=True)
     ]
     bones: tuple[tuple[int, int], ...] = ()

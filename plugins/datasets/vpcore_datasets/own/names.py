@@ -4,7 +4,8 @@ import re
 from pathlib import PurePath
 
 MASK_WORDS = "masks?|annotations?|labels?|segmentations?|segs?|gt"
-_ROLES = f"{MASK_WORDS}|keypoints|openpose|poses?|json|jpegimages|images?|imgs?|frames?|rgb|videos?|clips?"
+_FRAME_WORDS = "jpegimages|images?|imgs?|frames?|rgb|videos?|clips?"
+_ROLES = f"{MASK_WORDS}|{_FRAME_WORDS}|keypoints|openpose|poses?|json"
 
 
 def has_role(relative: PurePath, words: str) -> bool:

@@ -25,7 +25,8 @@ HIGHEST_DEFAULT_RATE = 60.0
 class Videos(Own):
     """One video, or a folder of videos and of folders of numbered images, at any depth.
 
-    Its stream is `video`. Masks beside the frames add `masks`; OpenPose or COCO keypoints add `joints`.
+    Its stream is `video`. Masks beside the frames add `masks`, and OpenPose or COCO keypoints
+    add `joints`.
     """
 
     honours = frozenset({"path", "size", "fps", "range"})

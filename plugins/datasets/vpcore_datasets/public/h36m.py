@@ -19,15 +19,14 @@ from vpcore_datasets.opening import data_path, for_each
 from vpcore_datasets.public import h36m_skeleton as skeleton
 from vpcore_datasets.recordings import Cut, Recorded, Recording, mixed
 
-SUBJECTS: dict[str, Split] = {"S5": "test", "S11": "val"} | dict.fromkeys(
-    ["S1", "S6", "S7", "S8", "S9"], "train"
-)
+SUBJECTS: dict[str, Split] = {f"S{number}": "train" for number in (1, 6, 7, 8, 9)}
+SUBJECTS |= {"S11": "val", "S5": "test"}
 TAKES, CLIPS_A_TAKE, TEST_SEED = 210, 128, 1234567890
 JOINT_NAMES = tuple(skeleton.NAMES[joint] for joint in skeleton.USED)
 
 
 class Human36M(Recorded):
-    """The files `S<subject>/<action>_<take>.txt`, as 22 joints in millimetres at 25 frames a second.
+    """The files `S<subject>/<action>_<take>.txt`, as 22 joints in millimetres, at 25 Hz.
 
     Its stream is `motion`. Subject 11 validates and subject 5 tests, on the field's seeded 256
     clips for each action. Scores are also given for each action.
@@ -52,7 +51,8 @@ class Human36M(Recorded):
             self.recordings[SUBJECTS[subject]].append(whole)
         if len(paths) < TAKES:
             self.notes = [
-                f"This Human3.6M is partial, with {len(paths)} of {TAKES} takes, so its scores do not compare with published ones."
+                f"This Human3.6M is partial, with {len(paths)} of {TAKES} takes, "
+                "so its scores do not compare with published ones."
             ]
         self.streams = {
             "motion": Signal(
@@ -103,7 +103,7 @@ def _read(path: Path) -> cache.Mapped:
 
 
 class Mpjpe32(Metric):
-    """MPJPE over Human3.6M's 32 joints, as most papers give it: 4 fixed joints count 0, and 6 twins again."""
+    """MPJPE over Human3.6M's 32 joints, as most papers give it: 4 count as 0, and 6 twice."""
 
     kinds = ("pose",)
 

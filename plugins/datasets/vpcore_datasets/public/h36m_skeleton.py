@@ -63,7 +63,7 @@ def rotations(vectors: np.ndarray) -> np.ndarray:
 
 
 def positions(rows: np.ndarray) -> np.ndarray:
-    """`[time, 99]` exponential maps to `[time, 32, 3]`, without the root's translation and rotation.
+    """`[time, 99]` exponential maps to `[time, 32, 3]`, with the root fixed.
 
     Offsets are row vectors here, so each matrix acts as the inverse of its usual rotation.
     """

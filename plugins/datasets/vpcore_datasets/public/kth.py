@@ -15,7 +15,6 @@ import torch
 from vpcore import UserError
 from vpcore.bounds import Side
 from vpcore.components import Batch, DataOptions, Split, Window
-from vpcore.errors import some
 from vpcore.media import files, video
 from vpcore.media.arrays import DAMAGE
 from vpcore.signals import Signal
@@ -58,7 +57,8 @@ class Kth(Recorded):
     """KTH, as the official AVI files or zips with `00sequences.txt`. A partial copy works.
 
     Its stream is `video`. For the streams `joints` and `centers` (the neck), put keypoints below
-    `path` or `keypoints`: the MSPred authors' `*_keypoints64x64.json`, or OpenPose's file for each frame.
+    `path` or `keypoints`: the MSPred authors' `*_keypoints64x64.json`, or OpenPose's file for
+    each frame.
     """
 
     honours = frozenset({"path", "size"})
@@ -116,7 +116,8 @@ class Kth(Recorded):
                 )
         if len(sources) < VIDEOS:
             self.notes = [
-                f"This KTH is partial, with {len(sources)} of {VIDEOS} videos ({len(tested)} to test on), "
+                f"This KTH is partial, with {len(sources)} of {VIDEOS} videos "
+                f"({len(tested)} to test on), "
                 "so its scores do not compare with published ones."
             ]
 
@@ -133,7 +134,8 @@ class Kth(Recorded):
             for whole in self.recordings[split]
             if len(whole.times) >= window.length
         }
-        random, cuts = np.random.RandomState(TEST_SEED), []
+        random = np.random.RandomState(TEST_SEED)
+        cuts: list[Cut] = []
         while there and len(cuts) < TEST_CLIPS:
             action, person, scenario = (
                 ACTIONS[random.randint(6)],
@@ -195,14 +197,10 @@ def _read_sequences(root: Path) -> dict[str, list[slice]]:
         (path for path in texts if path.name.lower() in ("00sequences.txt", "sequences.txt")), None
     )
     if path is None:
-        raise UserError(
-            f"{root} has no 00sequences.txt{f', only {some(texts)}' * bool(texts)}. It comes with KTH."
-        )
+        raise UserError(f"{root} has no 00sequences.txt. Put KTH's file of that name there.")
     listed = {}
     for line in path.read_text("utf-8-sig", "replace").splitlines():
         if match := _NAME.match(line.strip()):
             spans = re.findall(r"(\d+)\s*-\s*(\d+)", line)
-            listed[match[0].lower()] = sorted(
-                slice(int(first) - 1, int(last)) for first, last in spans
-            )
+            listed[match[0].lower()] = [slice(int(first) - 1, int(last)) for first, last in spans]
     return listed

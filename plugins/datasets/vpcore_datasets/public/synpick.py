@@ -76,7 +76,7 @@ class SynPick(Recorded):
         frames, masks = (files.find(folder / name, files.IMAGES) for name in ("rgb", "masks"))
         if not frames or len(frames) != len(masks):
             raise UserError(
-                f"{folder} needs as many masks as rgb images, and has {len(masks)} and {len(frames)}"
+                f"{folder} needs as many masks as images, not {len(masks)} for {len(frames)}"
             )
         poses = {_numbers(path, 1)[0]: path for path in files.find(folder / "scene_gt", {".json"})}
         episodes = defaultdict(list)

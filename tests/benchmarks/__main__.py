@@ -1,0 +1,19 @@
+import sys
+
+from benchmarks import models, plumbing
+
+BENCHMARKS = [
+    plumbing.commands,
+    plumbing.ssim,
+    plumbing.reading,
+    models.training,
+    models.inference,
+    models.memory,
+]
+
+if __name__ == "__main__":
+    by_name = {benchmark.__name__: benchmark for benchmark in BENCHMARKS}
+    if unknown := set(sys.argv[1:]) - by_name.keys():
+        sys.exit(f"There is no benchmark {unknown}. Choose from: {', '.join(by_name)}.")
+    for name in sys.argv[1:] or by_name:
+        by_name[name]()

@@ -1,0 +1,45 @@
+import multiprocessing
+import resource
+import statistics
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+import torch
+
+
+def seconds(function):
+    start = time.perf_counter()
+    function()
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
+def alternating(*functions, rounds=3):
+    """The median time of each function, taking turns, after a round that warms up."""
+    times = [[seconds(function) for function in functions] for _ in range(rounds + 1)]
+    return [statistics.median(column) for column in zip(*times[1:], strict=True)]
+
+
+def apart(function, *arguments):
+    """A function's result from a new process, and that process's peak memory in GB."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_with_peak, function, *arguments).result()
+
+
+def _with_peak(function, *arguments):
+    return function(*arguments), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+
+
+def table(title, header, rows):
+    print(f"\n{title}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}", flush=True)
+    for row in rows:
+        cells = (
+            f"{x:,.0f}"
+            if isinstance(x, float) and x >= 100
+            else f"{x:.3g}"
+            if isinstance(x, float)
+            else str(x)
+            for x in row
+        )
+        print(f"| {' | '.join(cells)} |", flush=True)
