@@ -51,9 +51,14 @@ def build(
 
     Without `run`, the folder is `runs/NAME`, or `runs/NAME-2` if another spec has that.
     """
-    built = build_run(
-        _spec(spec, overrides, plugins), Path(spec).stem, None if run is None else Path(run)
-    )
+    return _build(spec, run, overrides, plugins, extend=False)
+
+
+def _build(
+    spec: str | Path, run: str | Path | None, overrides: Overrides, plugins: Files, *, extend: bool
+) -> Run:
+    where = None if run is None else Path(run)
+    built = build_run(_spec(spec, overrides, plugins), Path(spec).stem, where, extend=extend)
     built.remember()
     return built
 
@@ -97,13 +102,13 @@ def train(
 
 def _ready(source: RunLike, run: str | Path | None, overrides: Overrides, plugins: Files) -> Run:
     if isinstance(source, str | Path) and not _names_a_run(source, plugins):
-        return build(source, run, overrides=overrides, plugins=plugins)
+        return _build(source, run, overrides, plugins, extend=True)
     if source is not None and run is not None:
         raise UserError(
             f"--run goes with a spec, but {Path(source)} is a run. Leave one of them out."
         )
     opened = _open(source or run, plugins)
-    return revise(opened, opened.spec.overridden(overrides))
+    return revise(opened, opened.spec.overridden(overrides)) if overrides else opened
 
 
 def _names_a_run(source: str | Path, plugins: Files) -> bool:

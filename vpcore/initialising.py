@@ -1,6 +1,7 @@
 """`vpcore init`: from a user's files to a spec that trains as it is."""
 
 import os
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -66,7 +67,7 @@ def write_spec(
     spec = spec_of(extends, document.table)
     run = check_spec(output, spec, {})
 
-    picture = output.with_suffix(".png")
+    picture = output.with_suffix(".preview.png")
     _preview(spec, picture)
     document.table["data"]["path"] = _relative(data, output.parent)
     parents = [
@@ -170,5 +171,5 @@ def _report(survey: Survey, summary: dict[str, Any], output: Path, picture: Path
         *survey.found,
         f"windows of {summary['context']} to {summary['horizon']} frames: {clips}",
         f"Wrote {output}, and {picture}, which shows what the model will see.",
-        f"Next: vpcore train {output}",
+        f"Next: vpcore train {shlex.quote(str(output))}",
     ]

@@ -65,6 +65,18 @@ def test_a_step_runs_on_the_meta_device_so_it_never_waits_for_the_device(family)
     assert all(parameter.grad.is_meta for parameter in graph.parameters())
 
 
+@pytest.mark.parametrize("family", TINY)
+def test_a_step_compiles_without_a_graph_break_and_once_for_all_steps(family):
+    spec, graph, batch = model_and_batch(family)
+    plain, compiled = Objective(graph, spec), Objective(graph, spec)
+    torch.compiler.reset()
+    compiled.planned = torch.compile(compiled.planned, backend="eager", fullgraph=True)
+    for step, stance in enumerate(["default", "fail_on_recompile"]):
+        arguments = batch, Noise.of(0, step, range(2)), 0.1 + step, 0.3 + step / 4
+        with torch.compiler.set_stance(stance):
+            torch.testing.assert_close(compiled(*arguments), plain(*arguments))
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("family", TINY)
 def test_cuda_agrees_with_the_cpu(family, monkeypatch):

@@ -107,6 +107,8 @@ def test_a_moved_run_whose_data_is_gone_forecasts_the_same_in_a_new_process():
     )
     wanted = vpcore.load(run).predict(temperatures[0])["frames"]
     assert wanted.mean() == pytest.approx(280, abs=3)
+    with pytest.raises(UserError, match="units that it was trained on"):
+        vpcore.load(run).predict(temperatures[0] - 273)
     shutil.move("run", "élsewhere now")
     Path("data.npy").unlink()
     subprocess.run(

@@ -137,6 +137,7 @@ def test_a_run_is_never_overwritten(trained, cli):
     shutil.copytree(trained.path, "run")
     before = Path("run/spec.toml").read_text()
     assert "another spec" in cli("build", TINY["simvp"], "--run", "run", code=2).stderr
+    assert "train.steps" in cli("build", SPEC, "--run", "run", code=2).stderr
     assert "train.lr cannot change" in cli("train", "run", "--set", "train.lr=1", code=2).stderr
     assert Path("run/spec.toml").read_text() == before
     Path("notes").mkdir()

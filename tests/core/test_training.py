@@ -148,6 +148,11 @@ def test_running_out_of_memory_gives_advice(monkeypatch, cli):
     assert "train.accumulate" in cli("train", TINY["mspred"], code=2).stderr
 
 
+def test_a_batch_that_cannot_fit_is_refused_before_it_is_tried(cli):
+    keys = ["--set", "train.batch_size=1000000", "--set", "data.size=[1024, 1024]"]
+    assert "GiB" in cli("train", TINY["mspred"], *keys, code=2).stderr
+
+
 def test_a_new_run_can_start_from_another_s_weights(trained):
     run = vpcore.train(
         TINY["mspred"],

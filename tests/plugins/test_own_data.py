@@ -57,11 +57,16 @@ def test_init_train_predict_on_a_messy_folder(cli):
     Image.new("RGB", (9, 9)).save("mes vidéos/cover.png")
     found = cli("init", "mes vidéos", "--set", "data.size=[37, 91]")
     assert "5 clips of 3 to 24 frames" in found.stdout and "brief.mp4" in found.stderr
-    assert Image.open("spec.png").width > 91
+    assert Image.open("spec.preview.png").width > 91
     assert "exists already" in cli("init", "mes vidéos", code=2).stderr
     cli("train", "spec.toml", *QUICK)
     cli("predict", "runs/spec", "mes vidéos/clip 1.MP4", "-o", "future.mp4")
     assert video.probe(Path("future.mp4"))[:2] == ((37, 91), 25)
+    before = json.loads(cli("eval", "--json").stdout)
+    shutil.move("future.mp4", "mes vidéos")
+    shutil.copytree("runs", "mes vidéos/runs")
+    after = json.loads(cli("eval", "--json").stdout)
+    assert after["scores"] == before["scores"] and after["notes"][0].endswith("built: future.mp4.")
     Path("mes vidéos/broken.avi").write_bytes(b"RIFF" * 99)
     assert "broken.avi" in cli("build", "spec.toml", "--run", "other", code=2).stderr
 
@@ -273,7 +278,7 @@ def test_no_frame_is_in_two_splits_whatever_happens_to_the_folder(shapes):
     assert sum(map(len, first.values())) == len(set.union(*first.values()))
     new = random.random((1, 9, 1))
     later = frames([(f"renamed {index}", x) for index, x in enumerate([*arrays, new])])
-    assert later == first | {"test": first["test"] | set(new.ravel())}
+    assert later == first | {"test": first["test"] or set(new.ravel())}
 
 
 def test_split_folders_are_honoured_and_one_sequence_is_cut_with_gaps():

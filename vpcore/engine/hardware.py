@@ -46,13 +46,15 @@ class Hardware:
         return f"{self.device} in {str(self.dtype).removeprefix('torch.')}"
 
     @contextmanager
-    def running(self, graph: Graph, *, recompute: bool = False) -> Iterator[None]:
-        """Wrap forward passes during which the weights do not change."""
+    def running(self, graph: Graph, *, plain: bool = False) -> Iterator[None]:
+        """Wrap forward passes during which the weights do not change.
+
+        A pass that is compiled, or recomputed after this context has ended, must be `plain`.
+        """
         with ExitStack() as stack:
             if self.dtype != torch.float32:
                 stack.enter_context(torch.autocast(self.device.type, self.dtype))
-            # A recomputed pass runs after this context has ended, and must match the first.
-            if self.device.type == "cpu" and torch.backends.mkldnn.is_available() and not recompute:
+            if self.device.type == "cpu" and torch.backends.mkldnn.is_available() and not plain:
                 stack.enter_context(shared_kernels(graph, self.dtype))
             yield
 

@@ -5,7 +5,6 @@ on the batch size nor on the number of processes, and there is no generator stat
 """
 
 import math
-import zlib
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -64,7 +63,8 @@ class Noise:
 
     def uniform(self, node: str, ticks: Sequence[int], count: int) -> Tensor:
         """`[batch, ticks, count]`, strictly between 0 and 1."""
-        keys = mix(self.keys, zlib.crc32(node.encode()))
+        name = sum(ord(letter) * 257**place for place, letter in enumerate(node)) % (2**61 - 1)
+        keys = mix(self.keys, name)
         elements = torch.arange(count, device=keys.device)
         counters = torch.stack([elements + tick * count for tick in ticks])
         bits = mix(keys[:, None, None], counters) & (2**23 - 1)

@@ -1,7 +1,6 @@
 """The training loss of a graph."""
 
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -36,23 +35,27 @@ class Objective(nn.Module):
         self,
         batch: Batch,
         noise: Noise | None = None,
-        kl_weight: Tensor | float = 1.0,
+        kl_weight: float = 1.0,
         forcing: float = 0.0,
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """The loss, and its terms before their weights."""
-        graph, request = self.graph, self.request(forcing)
-        some = next(iter(batch.streams.values()))
+        some, request = next(iter(batch.streams.values())), self.request(forcing)
         noise = noise or Noise(torch.randint(2**62, (len(some),), device=some.device))
-        more: dict[str, Any] = {}
+        forced = None
         if request.forcing == "masked":
-            more["forced"] = noise.uniform("teacher forcing", [0], some.shape[1])[:, 0] < forcing
-        if self.recompute:
-            more["invoke"] = partial(checkpoint, use_reentrant=False)
-        plan = graph.plan(request)
-        rollout = graph.rollout(batch.streams, noise, **more).run(plan.calls)
+            forced = noise.uniform("teacher forcing", [0], some.shape[1])[:, 0] < forcing
+        weight = kl_weight * torch.ones((), device=some.device)
+        return self.planned(self.graph.plan(request), batch, noise, weight, forced)
 
+    def planned(
+        self, plan: Plan, batch: Batch, noise: Noise, kl_weight: Tensor, forced: Tensor | None
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """The static part of a step. All that changes between steps enters as a tensor."""
+        graph = self.graph
+        more = {"invoke": partial(checkpoint, use_reentrant=False)} if self.recompute else {}
+        rollout = graph.rollout(batch.streams, noise, forced=forced, **more).run(plan.calls)
         terms: dict[str, tuple[Tensor, Tensor | float]] = {}
-        with torch.autocast(some.device.type.replace("meta", "cpu"), enabled=False):
+        with torch.autocast(kl_weight.device.type.replace("meta", "cpu"), enabled=False):
             for head in plan.outputs:
                 weight = graph.topology.vertices[head].wiring.weight
                 terms[head] = self._head_term(head, rollout, plan, batch), weight

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any, Literal
 
 import attrs
@@ -23,15 +23,16 @@ from vpcore.signals import Signal
 Outputs = dict[str, Tensor]
 
 
-@attrs.frozen(slots=False, eq=False)
 class _Block:
     """What one call gave on one port. It is split into steps only if someone reads a part."""
 
-    values: Tensor
+    def __init__(self, values: Tensor) -> None:
+        self.values = values
+        self._steps: Sequence[Tensor] = ()
 
-    @cached_property
-    def steps(self) -> Sequence[Tensor]:
-        return steps_of(self.values)
+    def step(self, index: int) -> Tensor:
+        self._steps = self._steps or steps_of(self.values)
+        return self._steps[index]
 
 
 def _call_plainly(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -81,9 +82,10 @@ class Rollout:
         """The values of these steps, as one sequence."""
         found = [self._values[ref.task, ref.tick][ref.port] for ref in series]
         first, _ = found[0]
-        if found == [(first, step) for step in range(first.values.shape[1])]:
+        in_order = all(block is first and step == i for i, (block, step) in enumerate(found))
+        if in_order and len(found) == first.values.shape[1]:
             return first.values
-        return stack_steps([block.steps[step] for block, step in found])
+        return stack_steps([block.step(step) for block, step in found])
 
     def fork(self, copies: int, noise: NoiseSource) -> "Rollout":
         """An independent continuation, with the batch repeated `copies` times."""
@@ -96,7 +98,7 @@ class Rollout:
         fork._states = tree_map_only(Tensor, repeat, self._states)
         fork._values = {
             item: {
-                port: (_Block(repeat(block.steps[step]).unsqueeze(1)), 0)
+                port: (_Block(repeat(block.step(step)).unsqueeze(1)), 0)
                 for port, (block, step) in ports.items()
             }
             for item, ports in self._values.items()

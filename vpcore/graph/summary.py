@@ -26,7 +26,7 @@ def outline(spec: Spec, streams: Mapping[str, Signal]) -> Graph:
 
 def summarise(spec: Spec, graph: Graph) -> dict[str, Any]:
     """Nodes, shapes, clocks, parameters, and the FLOPs of one training clip's forward pass."""
-    flops = _count_flops(spec, graph)
+    flops, activations = _costs(spec, graph)
     nodes = []
     for vertex in graph.topology.vertices.values():
         if node := spec.nodes.get(vertex.name):
@@ -53,17 +53,26 @@ def summarise(spec: Spec, graph: Graph) -> dict[str, Any]:
         "nodes": nodes,
         "parameters": sum(parameter.numel() for parameter in graph.parameters()),
         "flops": flops.total(),
+        "activations": activations,
     }
 
 
-def _count_flops(spec: Spec, graph: Graph) -> Counter[str]:
+def _costs(spec: Spec, graph: Graph) -> tuple[Counter[str], int]:
+    """Of one training clip: each node's FLOPs, and how many values the backward pass needs."""
     length = graph.window().length
     clip = {
         name: torch.empty(1, length, *graph.streams[name].shape, device="meta")
         for name in graph.topology.inputs
     }
     flops: Counter[str] = Counter()
-    with torch.no_grad(), FlopCounterMode(display=False) as counter:
+    saved = set()
+
+    def note(x: torch.Tensor) -> torch.Tensor:
+        saved.add(x.untyped_storage())
+        return x
+
+    hooks = torch.autograd.graph.saved_tensors_hooks(note, lambda x: x)
+    with torch.enable_grad(), hooks, FlopCounterMode(display=False) as counter:
 
         def count(function: Callable[..., Any], call: Call, *arguments: Any) -> Any:
             before = counter.get_total_flops()
@@ -73,4 +82,5 @@ def _count_flops(spec: Spec, graph: Graph) -> Counter[str]:
 
         plan = graph.plan(Objective(graph, spec).request(spec.train.teacher_forcing))
         graph.eval().rollout(clip, FreshNoise(), invoke=count).run(plan.calls)
-    return flops
+    saved -= {parameter.untyped_storage() for parameter in graph.parameters()}
+    return flops, sum(storage.nbytes() for storage in saved) // 4

@@ -76,4 +76,15 @@ def check_clip(values: np.ndarray, signal: Signal) -> np.ndarray:
             f"the clip holds {values.dtype} values from {low:g} to {high:g}. "
             "Give pictures as uint8, as uint16, or as floats from 0 to 1."
         )
+    _check_units(floats, signal)
     return floats
+
+
+def _check_units(values: np.ndarray, signal: Signal) -> None:
+    if signal.kind == "image" and signal.range and np.isfinite(values).any():
+        low, high = signal.range
+        if not low - signal.peak <= (typical := np.nanmedian(values)) <= high + signal.peak:
+            raise UserError(
+                f"the clip's values are around {typical:g}, but the model knows {low:g} to "
+                f"{high:g}. Give it an array in the units that it was trained on."
+            )

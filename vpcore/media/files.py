@@ -30,7 +30,8 @@ def find(root: Path, suffixes: Collection[str], *, deep: bool = True) -> list[Pa
     found: list[Path] = []
     visited = set()
     for folder, folders, names in os.walk(root, followlinks=True):
-        if (real := os.path.realpath(folder)) in visited:
+        # A run that is kept beside the data has pictures of its own.
+        if (real := os.path.realpath(folder)) in visited or {"run.json", "spec.toml"} <= set(names):
             folders.clear()
             continue
         visited.add(real)

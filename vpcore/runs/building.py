@@ -6,6 +6,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+import attrs
 import psutil
 import torch
 
@@ -22,52 +23,57 @@ BYTES_A_PARAMETER = 16
 """A float32 weight, its gradient, and Adam's two moments."""
 
 CHANGEABLE = (
-    *("eval.", "metric.", "data.path"),
+    *("eval.", "metric."),
     *(f"train.{key}" for key in ("steps", "minutes", "device", "precision", "accumulate")),
     *(f"train.{key}" for key in ("recompute", "log_every", "checkpoint_every", "validate_every")),
-    "train.tensorboard",
+    *("train.tensorboard", "train.compile"),
 )
 """The keys that can change once a run has started."""
 
 
-def build_run(spec: Spec, name: str, where: Path | None) -> Run:
-    """The run of a spec: a new folder, or the one that this same spec already has."""
+def build_run(spec: Spec, name: str, where: Path | None, *, extend: bool = False) -> Run:
+    """The run of a spec: a new folder, or the one that this same spec already has.
+
+    With `extend`, a run at `where` may differ in its budget, and in how it is logged and scored.
+    """
     for path in [where] if where else _default_places(name):
-        if Run.is_at(path):
-            try:
-                run = Run.open(path, spec.plugins)
-                if odd := [
-                    key for key in differences(run.spec, spec) if not key.startswith(CHANGEABLE)
-                ]:
-                    raise UserError(
-                        f"{path} holds a run of another spec, which differs at {some(odd)}"
-                    )
-                if where or not differences(run.spec, spec):
-                    return revise(run, spec)
-            except UserError as error:
-                if where:
-                    raise UserError(f"{error}. Choose another --run, or delete that one.") from None
-        elif not path.exists() or (path.is_dir() and not any(path.iterdir())):
+        if not path.exists() or (path.is_dir() and not any(path.iterdir())):
             run = check_spec(path, spec, {})
             run.save()
             return run
-    raise UserError(f"{where} is in use, and is not a run. Choose a new or empty folder for --run.")
+        try:
+            run = _same_run(path, spec, CHANGEABLE if extend and where else ())
+        except UserError as error:
+            if where:
+                raise UserError(f"{error}. Choose a new or empty folder for --run.") from None
+        else:
+            return revise(run, spec)
+    raise AssertionError("there is no end to the default places")
+
+
+def _same_run(path: Path, spec: Spec, but_for: tuple[str, ...]) -> Run:
+    if not Run.is_at(path):
+        raise UserError(f"{path} is in use, and is not a run")
+    run = Run.open(path, spec.plugins)
+    if odd := [key for key in differences(run.spec, spec) if not key.startswith(but_for)]:
+        raise UserError(f"{path} holds a run of another spec, which differs at {some(odd)}")
+    return run
 
 
 def revise(run: Run, spec: Spec) -> Run:
-    """Change a run's spec, as far as that leaves its training so far meaningful."""
-    changed = differences(run.spec, spec)
-    if not changed:
-        return run
-    if run.started and (odd := [key for key in changed if not key.startswith(CHANGEABLE)]):
+    """Check a run again, with a spec that must leave its training so far meaningful."""
+    changeable = (*CHANGEABLE, "data.path")  # the data may have moved
+    odd = [key for key in differences(run.spec, spec) if not key.startswith(changeable)]
+    if odd and run.started:
         raise UserError(
             f"{run.path} has started training, so {some(odd)} cannot change. Start a new run from "
-            f"it: vpcore train {run.path / 'spec.toml'} --run NEW --set train.start_from={run.path}"
+            f"it: vpcore train {run.quoted}/spec.toml --set train.start_from={run.quoted}"
         )
     with run.locked():
-        run = check_spec(run.path, spec, run.facts if run.started else {})
-        run.save()
-    return run
+        checked = check_spec(run.path, spec, run.facts if run.started else {})
+        checked = attrs.evolve(checked, streams=run.streams) if run.started else checked
+        checked.save()
+    return checked
 
 
 def differences(old: Spec, new: Spec) -> list[str]:

@@ -66,7 +66,7 @@ def restore_checkpoint(run: Run, model: nn.Module, optimiser: Optimizer) -> Cloc
     if stored or run.weights("last").exists():
         raise UserError(
             f"{run.path} has no whole checkpoint to go on from. "
-            f"Start a new run from its weights with --set train.start_from={run.path}"
+            f"Start a new run from its weights with --set train.start_from={run.quoted}"
         )
     return Clock()
 

@@ -1,6 +1,7 @@
 """What is where in a run folder, and opening one."""
 
 import json
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.metadata import version
@@ -39,6 +40,11 @@ class Run:
 
     def __fspath__(self) -> str:
         return str(self.path)
+
+    @property
+    def quoted(self) -> str:
+        """The path, for a command that a user is to copy."""
+        return shlex.quote(str(self.path))
 
     @staticmethod
     def is_at(path: Path) -> bool:
@@ -117,7 +123,7 @@ class Run:
         for which in (wanted, "last"):
             if self.weights(which).exists():
                 return which
-        raise UserError(f"{self.path} has no weights yet. Run `vpcore train {self.path}`.")
+        raise UserError(f"{self.path} has no weights yet. Run `vpcore train {self.quoted}`.")
 
     @property
     def started(self) -> bool:

@@ -124,6 +124,9 @@ class TrainOptions:
     """Split each process's batch into this many passes, to save memory."""
     recompute: bool = False
     """Activation checkpointing: compute each node again in the backward pass, to save memory."""
+    compile: bool = False
+    """Compile the whole step with `torch.compile`; on CUDA, replay it as a CUDA graph. This takes
+    minutes to start, needs a C++ compiler or Triton, and has not yet been run on a GPU."""
     log_every: Steps = 10
     """Steps between rows of the log."""
     checkpoint_every: Steps = 1000

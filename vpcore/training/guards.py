@@ -5,13 +5,19 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import psutil
 import torch
 from torch import Tensor
 
-from vpcore.engine import Team
+from vpcore.engine import Hardware, Team
 from vpcore.errors import UserError
 from vpcore.progress import say
+from vpcore.spec import TrainOptions
 
+SAVE_MEMORY = (
+    "Use --set train.accumulate=N (the same batch in N passes), --set train.recompute=true "
+    "(slower, with far fewer activations kept), or a lower train.batch_size"
+)
 DIVERGED = (
     "The last good checkpoint is kept. Start a new run with a lower train.lr, with train.clip, "
     "or with train.precision=float32."
@@ -69,6 +75,17 @@ def check_weights(model: torch.nn.Module, step: int) -> None:
             raise UserError(f"at step {step}, the weights {name} are not finite. {DIVERGED}")
 
 
+def check_room(activations: int, options: TrainOptions, hardware: Hardware, team: Team) -> None:
+    """A CPU has no error for a full memory: the system kills the process. So look first."""
+    clips = options.batch_size / team.size / options.accumulate
+    needed, memory = activations * hardware.dtype.itemsize * clips, psutil.virtual_memory().total
+    if hardware.device.type == "cpu" and not options.recompute and needed > memory:
+        raise UserError(
+            f"a pass over {clips:g} clips needs about {needed / 2**30:,.0f} GiB, and this machine "
+            f"has {memory / 2**30:,.0f}. {SAVE_MEMORY}."
+        )
+
+
 @contextmanager
 def explained_failures() -> Iterator[None]:
     """Give advice for the errors of torch that the user can mend."""
@@ -80,12 +97,12 @@ def explained_failures() -> Iterator[None]:
                 "batch norm needs at least two clips in each pass of each process. "
                 "Raise train.batch_size, or lower train.accumulate."
             ) from None
+        if type(error).__name__ in ("BackendCompilerFailed", "InductorError"):
+            raise UserError(f"{error}\nGo on with --set train.compile=false.") from None
         words = ("out of memory", "can't allocate memory")
         if not isinstance(error, MemoryError) and not any(word in str(error) for word in words):
             raise
         say(str(error))
         raise UserError(
-            "out of memory. Go on with --set train.accumulate=4 (the same batch in four passes), "
-            "--set train.recompute=true (slower, with far fewer activations kept), or a lower "
-            "eval.batch_size if it happened in validation."
+            f"out of memory. {SAVE_MEMORY}; in validation, lower eval.batch_size."
         ) from None

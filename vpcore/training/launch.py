@@ -40,5 +40,5 @@ def launch(run: Run, devices: int) -> None:
         raise Stopped(error.sigval) from None
     except ChildFailedError:
         raise UserError(
-            f"a training process failed; see above. `vpcore train {run.path}` resumes the run."
+            f"a training process failed; see above. `vpcore train {run.quoted}` resumes the run."
         ) from None

@@ -12,7 +12,13 @@ from vpcore.progress import progress, say
 from vpcore.runs import Run
 from vpcore.runs.checkpoints import restore_checkpoint, save_checkpoint, save_last
 from vpcore.runs.tensors import load_note, load_weights, save_tensors
-from vpcore.training.guards import LossWatch, caught_signals, check_weights, explained_failures
+from vpcore.training.guards import (
+    LossWatch,
+    caught_signals,
+    check_room,
+    check_weights,
+    explained_failures,
+)
 from vpcore.training.schedules import settings_at, spent
 from vpcore.training.step import Learner
 
@@ -58,6 +64,7 @@ class _Trainer:
             if self.team.leads:
                 save_last(self.run, learner.graph, clock)
             return
+        check_room(self.run.summary["activations"], options, learner.hardware, self.team)
         start = f"Going on from step {clock.step:,}" if clock.step else "Training"
         processes = f", with {self.team.size} processes" * (self.team.size > 1)
         say(f"{start} on {learner.hardware}{processes}: {self.run.path}")
@@ -91,7 +98,7 @@ class _Trainer:
                     save_checkpoint(self.run, learner.graph, learner.optimiser, clock)
                 update(spent(options, clock), note)
                 if stop:
-                    say(f"Saved step {clock.step:,}. `vpcore train {self.run.path}` goes on.")
+                    say(f"Saved step {clock.step:,}. `vpcore train {self.run.quoted}` goes on.")
                     raise Stopped(stop)
 
     def validate(self) -> None:

@@ -38,10 +38,13 @@ class Learner:
         self.optimiser = make_optimiser(self.graph, self.options, self.hardware.dtype)
         self.train_clips = Clips(dataset, "train", self.graph.window())
         self.val_clips = Clips(dataset, "val", self.graph.window())
-        self._shared: Any = self.objective
+        self._shared: Any = Objective(self.graph, spec)
+        if self.options.compile:
+            mode = "reduce-overhead" if self.hardware.device.type == "cuda" else None
+            self._shared.planned = torch.compile(self._shared.planned, mode=mode, dynamic=False)
         if team.size > 1:
             idle = self._has_idle_parameters()
-            self._shared = DistributedDataParallel(self.objective, find_unused_parameters=idle)
+            self._shared = DistributedDataParallel(self._shared, find_unused_parameters=idle)
 
     def _has_idle_parameters(self) -> bool:
         """Whether a step leaves some without a gradient. If so, every step must look for them."""
@@ -64,7 +67,7 @@ class Learner:
             share = len(positions) / options.batch_size
             holds_back = self.team.size > 1 and part < options.accumulate - 1
             with self._shared.no_sync() if holds_back else nullcontext():
-                with self.hardware.running(self.graph, recompute=options.recompute):
+                with self.hardware.running(self.graph, plain=options.recompute or options.compile):
                     loss, terms = self._shared(batch, noise, settings.kl_weight, settings.forcing)
                 with _buffers_kept(self.graph) if options.recompute else nullcontext():
                     # DistributedDataParallel averages over processes, where we want their sum.

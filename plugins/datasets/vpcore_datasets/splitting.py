@@ -40,8 +40,8 @@ def frames_needed(options: DataOptions) -> int:
 def divide(recordings: Sequence[Recording], options: DataOptions, facts: dict[str, Any]) -> Splits:
     """Divide anew and note it in `facts`, or divide as they say.
 
-    A recording that a run has seen keeps its split, even if it is renamed or copied. One that the
-    run has not seen can only be tested on.
+    A recording that a run has seen keeps its split, even if it is renamed or copied. Others are
+    left out, unless the run's own test split is not there: then this is other data, to test on.
     """
     prints = {recording.name: _fingerprint(recording) for recording in recordings}
     if "splits" not in facts:
@@ -61,12 +61,14 @@ def divide(recordings: Sequence[Recording], options: DataOptions, facts: dict[st
                 )
     by_print = {entry["print"]: entry for entry in facts["splits"].values()}
     splits: Splits = {"train": [], "val": [], "test": []}
+    unseen = []
     for recording in recordings:
         if entry := facts["splits"].get(recording.name) or by_print.get(prints[recording.name]):
             for split, first, last, start, stop in entry["parts"]:
                 splits[split].append(_part(recording, slice(first, last), slice(start, stop)))
         elif named_split(recording.name) in (None, "test"):
-            splits["test"].append(recording)
+            unseen.append(recording)
+    splits["test"] = splits["test"] or unseen
     return splits
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from vpcore import UserError
 from vpcore.bounds import LARGEST_SIDE
 from vpcore.components import Survey
+from vpcore.errors import some
 from vpcore_datasets.recordings import Recorded, Recording
 from vpcore_datasets.splitting import BY_TIME, divide, frames_needed
 
@@ -38,6 +39,12 @@ class Own(Recorded):
         """Set `recordings`."""
         self.all = recordings
         self.recordings = divide(recordings, self.options, self.facts)
+        used = {part.name for parts in self.recordings.values() for part in parts}
+        changes = {
+            "Not used, being new since the run was built": {r.name for r in recordings} - used,
+            "Gone or renamed since the run was built": self.facts["splits"].keys() - used,
+        }
+        self.notes = [f"{what}: {some(sorted(names))}." for what, names in changes.items() if names]
 
     def surveyed(self, found: list[str], extends: list[str], keys: Mapping[str, Any]) -> Survey:
         """A survey that counts the clips, and shortens the context and horizon to fit them."""

@@ -67,11 +67,11 @@ class Footage:
         return cache.stored(entry, frames, dtype, signal.shape)
 
 
-def find_footage(root: Path) -> list[Footage]:
+def find_footage(root: Path, *, labels: bool) -> list[Footage]:
     """Every clip at or below a path. Masks are not footage, nor is a lone picture among videos."""
     folders = defaultdict(list)
     for path in files.find(root, files.IMAGES):
-        if not has_role(path.relative_to(root), MASK_WORDS):
+        if not (labels and has_role(path.relative_to(root), MASK_WORDS)):
             folders[path.parent].append(path)
     found = [Footage(path) for path in files.find(root, files.VIDEOS)]
     for folder, paths in folders.items():

@@ -45,7 +45,7 @@ class Videos(Own):
     def __init__(self, options: Options, facts: Mapping[str, Any]) -> None:
         super().__init__(options, facts)
         root = data_path(options, "a video, or a folder of videos or images")
-        self.footage = find_footage(root)
+        self.footage = find_footage(root, labels=options.labels)
         if not self.footage:
             kinds = some(sorted(files.VIDEOS | files.IMAGES), 20)
             raise UserError(f"{root} has no videos or images ({kinds}). Check data.path.")
