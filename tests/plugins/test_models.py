@@ -45,6 +45,14 @@ def test_the_lstm_agrees_with_torch_s():
     torch.testing.assert_close(ours(x, None)[0], theirs(x)[0])
 
 
+@pytest.mark.parametrize("shape", [(2, 3), (2, 3, 2, 2)])
+def test_the_gates_hand_written_backward_agrees_with_finite_differences(shape):
+    memory = torch.randn(shape, dtype=torch.float64, requires_grad=True)
+    gates = torch.randn(2, 12, *shape[2:], dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradcheck(layers.lstm_gates, (gates, memory))
+    assert torch.autograd.gradcheck(layers.lstm_gates, (gates, None))
+
+
 def test_the_cell_s_memory_stays_in_float32_under_bfloat16():
     with torch.autocast("cpu", torch.bfloat16):
         _, (hidden, memory) = layers.ConvLSTMCell(2, 2)(torch.randn(1, 2, 4, 4), None)

@@ -1,7 +1,8 @@
 """Layers and tensor helpers that several plugins need."""
 
 from vpcore.layers.blocks import Activation, Norm, activation, conv_block, norm, up_block
-from vpcore.layers.cells import ConvLSTMCell, full_precision, lstm_gates, scan, scan_stack
+from vpcore.layers.cells import full_precision, scan, scan_stack
+from vpcore.layers.lstm import ConvLSTMCell, lstm_gates
 from vpcore.layers.motion import warp
 from vpcore.layers.time import (
     Framewise,

@@ -3,7 +3,7 @@
 import colorsys
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageChops, ImageDraw
 
 from vpcore.signals import UNLABELLED, Signal
 
@@ -34,6 +34,7 @@ def draw(
     height, width = signal.size or (1, 1)
     size = (width * zoom, height * zoom)
     backdrop = under.resize(size, Image.Resampling.NEAREST) if under else Image.new("RGB", size)
+    backdrop = backdrop.point(lambda level: level // 3)  # dim, as it is not part of the forecast
     if signal.kind == "points":
         seen = np.isfinite(values[:, :2]).all(1) & (values[:, 2:] >= FAINTEST_POINT).all(1)
         return _skeleton(backdrop, (values[:, :2] + 0.5) * zoom, seen, signal)
@@ -46,7 +47,7 @@ def draw(
     else:
         pixels = intensities(values, signal) * 255
     image = Image.fromarray(pixels.round().astype(np.uint8)).resize(size, Image.Resampling.NEAREST)
-    return Image.blend(backdrop, image, 0.7) if under and signal.kind == "labels" else image
+    return ImageChops.screen(backdrop, image) if signal.kind == "labels" else image
 
 
 def _pose(joints: np.ndarray, signal: Signal) -> Image.Image:
@@ -68,7 +69,7 @@ def _skeleton(
         if seen[start] and seen[end]:
             pen.line([*spots[start], *spots[end]], fill=(225, 225, 225), width=2)
     for index in np.flatnonzero(seen):
-        pen.circle(spots[index].tolist(), 2, fill=colour(int(index)))
+        pen.circle(spots[index].tolist(), 2.5, fill=colour(int(index)))
     return image
 
 

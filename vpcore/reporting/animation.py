@@ -40,6 +40,9 @@ def _frame(strips: list[Strip], step: int) -> Image.Image:
             canvas.paste(image, (left, top))
     for left, strip in zip(lefts, strips, strict=False):
         pen.text(
-            (left, 2), f"{strip.head}  t{step + 1 if step < 0 else strip.times[step]:+}", INK, font
+            (left, 2),
+            f"{strip.head}  t{step + 1 if step < 0 else strip.times[step]:+}".removesuffix("+0"),
+            INK,
+            font,
         )
     return canvas

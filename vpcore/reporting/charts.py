@@ -66,6 +66,8 @@ def _chart(title: str, x_label: str, lines: Sequence[Line], *, log: bool = False
             few_decades = axes.get_ylim()[1] < 30 * axes.get_ylim()[0]
             axes.yaxis.set_minor_locator(mpl.ticker.LogLocator(subs=(2, 5)))
             axes.yaxis.set_minor_formatter("{x:g}" if few_decades else "")
+        elif all((y or 0) >= 0 for line in lines for y in line.y):
+            axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         axes.set_xlabel(x_label)
         axes.legend(handles, [line.label for line in lines])

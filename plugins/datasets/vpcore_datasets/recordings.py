@@ -61,6 +61,8 @@ class Recorded(Dataset):
     """`__init__` sets `recordings`, as well as `streams`."""
 
     recordings: dict[Split, list[Recording]]
+    views = 1
+    """In how many ways each training clip is shown."""
 
     def __init__(self, options: Any, facts: Mapping[str, Any]) -> None:
         super().__init__(options, facts)
@@ -90,7 +92,14 @@ class Recorded(Dataset):
         return self._cuts[split, window]
 
     def size(self, split: Split, window: Window) -> int:
-        return len(self._known_cuts(split, window))
+        return len(self._known_cuts(split, window)) * self._views(split)
+
+    def _views(self, split: Split) -> int:
+        return self.views if split == "train" else 1
+
+    def viewed(self, stream: str, clip: np.ndarray, view: int) -> np.ndarray:
+        """One clip of a stream in a view other than the first. By default it is mirrored."""
+        return clip[..., ::-1]
 
     def too_short(self, split: Split, window: Window) -> Sequence[str]:
         return [
@@ -100,18 +109,17 @@ class Recorded(Dataset):
         ]
 
     def batch(self, split: Split, indices: Sequence[int], window: Window) -> Batch:
-        cuts = [self._known_cuts(split, window)[index] for index in indices]
+        numbers, views = np.divmod(list(indices), self._views(split))
+        cuts = [self._known_cuts(split, window)[int(number)] for number in numbers]
         lengths = [min(window.length, cut.recording.times.stop - cut.start) for cut in cuts]
         streams = {}
         for name, signal in self.streams.items():
             clips = []
-            for (recording, row, start), length in zip(cuts, lengths, strict=True):
+            for (recording, row, start), length, view in zip(cuts, lengths, views, strict=True):
                 clip = usable(recording.streams[name][row, start : start + length], signal)
-                clips.append(
-                    clip
-                    if length == window.length
-                    else clip[np.arange(window.length).clip(max=length - 1)]
-                )
+                if length < window.length:
+                    clip = clip[np.arange(window.length).clip(max=length - 1)]
+                clips.append(self.viewed(name, clip, view) if view else clip)
             mixes_types = len({clip.dtype for clip in clips}) > 1
             stacked = np.stack(
                 [_as_floats(clip, signal) if mixes_types else clip for clip in clips]

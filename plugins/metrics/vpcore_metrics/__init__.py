@@ -8,9 +8,11 @@ def vpcore_metrics() -> dict[str, str]:
     """For frames, fields, keypoints, masks and poses."""
     return {
         "mse": "vpcore_metrics.errors:Mse",
+        "rmse": "vpcore_metrics.errors:Rmse",
         "mae": "vpcore_metrics.errors:Mae",
         "mse_sum": "vpcore_metrics.errors:MseSum",
         "mae_sum": "vpcore_metrics.errors:MaeSum",
+        "mse_blurred": "vpcore_metrics.errors:MseBlurred",
         "psnr": "vpcore_metrics.errors:Psnr",
         "ssim": "vpcore_metrics.ssim:Ssim",
         "ssim_vpsuite": "vpcore_metrics.ssim:SsimVpsuite",

@@ -2,9 +2,11 @@
 
 import math
 
+import attrs
 import torch
 from torch import Tensor
 
+from vpcore.bounds import Positive
 from vpcore.components import Metric, Score, masked_mean
 from vpcore.signals import Signal
 
@@ -25,7 +27,8 @@ class Mse(Metric):
     kinds = ("image", "heatmap", "pose")
 
     def score(self, forecast: Tensor, target: Tensor) -> Score:
-        return known_mean(difference(forecast, target, self.signal).square(), target, self.signal)
+        errors = difference(forecast, target, self.signal)
+        return known_mean(errors * errors, target, self.signal)
 
 
 class Mae(Metric):
@@ -53,6 +56,36 @@ class MaeSum(Mae):
 
     def score(self, forecast: Tensor, target: Tensor) -> Score:
         return _summed(super().score(forecast, target), self.signal)
+
+
+class Rmse(Mse):
+    """The root of each step's MSE. As a loss, it keeps lively clips from drowning calm ones."""
+
+    def score(self, forecast: Tensor, target: Tensor) -> Score:
+        mse, weight = super().score(forecast, target)
+        return Score(mse.clamp(min=1e-20).sqrt(), weight)
+
+
+class MseBlurred(Metric):
+    """The MSE after a Gaussian blur. As a loss, it pulls what is far off to its place."""
+
+    kinds = ("image", "heatmap")
+
+    @attrs.frozen(kw_only=True)
+    class Options:
+        sigma: Positive = 3.0
+        """In pixels."""
+
+    def score(self, forecast: Tensor, target: Tensor) -> Score:
+        def blur(length: int) -> Tensor:
+            steps = torch.arange(length, device=forecast.device, dtype=forecast.dtype)
+            offsets = (steps[:, None] - steps).abs() / self.options.sigma
+            # Tails that are not cut off reach denormal numbers, on which a CPU crawls.
+            return torch.where(offsets <= 3, -0.5 * offsets.square(), -torch.inf).softmax(-1)
+
+        errors = (forecast - target).nan_to_num() if self.signal.missing else forecast - target
+        blurred = blur(errors.shape[-2]) @ (errors.contiguous() @ blur(errors.shape[-1]).T)
+        return known_mean(blurred * blurred, target, self.signal)
 
 
 class Psnr(Metric):

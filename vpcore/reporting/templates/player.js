@@ -32,6 +32,6 @@ for (const player of document.querySelectorAll(".player")) {
   });
   slider.addEventListener("input", show);
   slider.max = times.length - 1;
-  slider.value = times.indexOf(Math.min(...strips.map((strip) => strip.times.at(-1))));
+  slider.value = slider.max;
   show();
 }

@@ -4,16 +4,15 @@ import statistics
 import tempfile
 import warnings
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
-import torch
 
 from vpcore import UserError
-from vpcore.components import Batch, DataOptions, Split, Survey, Window
+from vpcore.components import DataOptions, Survey
 from vpcore.errors import some
 from vpcore.media import files
 from vpcore.signals import Signal
@@ -83,6 +82,7 @@ class Bvh(Own):
 
     def __init__(self, options: Options, facts: Mapping[str, Any]) -> None:
         super().__init__(options, facts)
+        self.views = TURNS if options.turn else 1
         root = data_path(options, "a BVH file, or a folder of them")
         takes = {name_in(root, path): read_take(path) for path in files.find(root, {".bvh"})}
         if not takes:
@@ -124,21 +124,9 @@ class Bvh(Own):
             )
         }
 
-    def _turns(self, split: Split) -> int:
-        return TURNS if self.options.turn and split == "train" else 1
-
-    def size(self, split: Split, window: Window) -> int:
-        return super().size(split, window) * self._turns(split)
-
-    def batch(self, split: Split, indices: Sequence[int], window: Window) -> Batch:
-        turns = self._turns(split)
-        batch = super().batch(split, [index // turns for index in indices], window)
-        angle = (torch.tensor(indices) % turns * (2 * torch.pi / turns))[:, None, None]
-        x, y, z = batch.streams["motion"].unbind(-1)
-        turned = torch.stack(
-            [angle.cos() * x + angle.sin() * z, y, angle.cos() * z - angle.sin() * x], -1
-        )
-        return attrs.evolve(batch, streams={"motion": turned})
+    def viewed(self, stream: str, clip: np.ndarray, view: int) -> np.ndarray:
+        cos, sin = np.cos(2 * np.pi * view / TURNS), np.sin(2 * np.pi * view / TURNS)
+        return clip @ np.array([[cos, 0, -sin], [0, 1, 0], [sin, 0, cos]], np.float32)
 
     def survey(self) -> Survey:
         signal = self.streams["motion"]

@@ -35,6 +35,8 @@ class Videos(Own):
     class Options(DataOptions):
         channels: Literal[1, 3] | None = None
         """Grey or colour; by default grey if no clip has colour."""
+        flip: bool = False
+        """Whether training clips are also mirrored. Not with keypoints, whose sides are unknown."""
         labels: bool = True
         """Whether to look for masks and keypoints."""
 
@@ -79,6 +81,7 @@ class Videos(Own):
                 self.streams[name] = own
                 for clip, array in zip(streams, arrays, strict=True):
                     clip[name] = array
+        self.views = 1 + (options.flip and "joints" not in self.streams)
         self.divide(
             [
                 Recording.whole(name_in(root, clip.path), own)

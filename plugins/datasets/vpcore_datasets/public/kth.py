@@ -10,11 +10,10 @@ from typing import Any, Literal, NamedTuple
 
 import attrs
 import numpy as np
-import torch
 
 from vpcore import UserError
 from vpcore.bounds import Side
-from vpcore.components import Batch, DataOptions, Split, Window
+from vpcore.components import DataOptions, Split, Window
 from vpcore.media import files, video
 from vpcore.media.arrays import DAMAGE
 from vpcore.signals import Signal
@@ -79,6 +78,7 @@ class Kth(Recorded):
 
     def __init__(self, options: Options, facts: Mapping[str, Any]) -> None:
         super().__init__(options, facts)
+        self.views = 1 + options.flip
         root = data_path(options, "the folder of KTH's videos or zips and 00sequences.txt")
         sources, listed = _find_videos(root), _read_sequences(root)
         decoded = for_each("Decoding", lambda source: source.frames(options.size), sources.values())
@@ -146,27 +146,10 @@ class Kth(Recorded):
                 cuts.append(Cut(whole, 0, random.randint(len(whole.times) - window.length + 1)))
         return cuts
 
-    def _views(self, split: Split) -> int:
-        return 2 if self.options.flip and split == "train" else 1
-
-    def size(self, split: Split, window: Window) -> int:
-        return super().size(split, window) * self._views(split)
-
-    def batch(self, split: Split, indices: Sequence[int], window: Window) -> Batch:
-        views = self._views(split)
-        batch = super().batch(split, [index // views for index in indices], window)
-        if views == 1:
-            return batch
-        streams = {}
-        for name, values in batch.streams.items():
-            other = (
-                values.flip(-1)
-                if name == "video"
-                else kth_keypoints.mirrored(values, self.options.size[1])
-            )
-            flipped = torch.tensor(indices).reshape(-1, *[1] * (values.ndim - 1)) % 2 == 1
-            streams[name] = torch.where(flipped, other, values)
-        return attrs.evolve(batch, streams=streams)
+    def viewed(self, stream: str, clip: np.ndarray, view: int) -> np.ndarray:
+        if stream == "video":
+            return super().viewed(stream, clip, view)
+        return kth_keypoints.mirrored(clip, self.options.size[1])
 
 
 def _find_videos(root: Path) -> dict[str, Source]:

@@ -5,8 +5,6 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from vpcore import UserError
 from vpcore.media import files
@@ -100,7 +98,7 @@ def _frames(root: Path, size: tuple[int, int]) -> Iterator[tuple[str, int, np.nd
                     )
 
 
-def mirrored(points: Tensor, width: int) -> Tensor:
-    """In a mirrored frame, where left joints are right ones."""
-    points = points[:, :, SWAPPED] if points.shape[2] == len(JOINTS) else points
-    return torch.stack([width - 1 - points[..., 0], points[..., 1]], dim=-1)
+def mirrored(points: np.ndarray, width: int) -> np.ndarray:
+    """`[time, points, 2]` in a mirrored frame, where left joints are right ones."""
+    points = points[:, SWAPPED] if points.shape[1] == len(JOINTS) else points
+    return np.stack([width - 1 - points[..., 0], points[..., 1]], axis=-1)
