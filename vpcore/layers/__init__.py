@@ -1,6 +1,6 @@
 """Layers and tensor helpers that several plugins need."""
 
-from vpcore.layers.blocks import Activation, Norm, activation, conv_block, norm, up_block
+from vpcore.layers.blocks import Activation, Norm, UpConv, activation, conv_block, norm, up_block
 from vpcore.layers.cells import full_precision, scan, scan_stack
 from vpcore.layers.lstm import ConvLSTMCell, lstm_gates
 from vpcore.layers.motion import warp
@@ -23,6 +23,7 @@ __all__ = [
     "Framewise",
     "Norm",
     "StepBatchNorm",
+    "UpConv",
     "activation",
     "channels_to_time",
     "conv_block",

@@ -3,12 +3,22 @@
 import math
 from typing import Literal
 
-from torch import nn
+from torch import Tensor, nn
+from torch.nn import functional
 
 from vpcore.layers.time import StepBatchNorm
 
 Norm = Literal["batch", "group", "none"]
 Activation = Literal["leaky_relu", "relu", "silu", "tanh", "sigmoid", "none"]
+
+
+class UpConv(nn.ConvTranspose2d):
+    """A transposed convolution that adds its bias itself: oneDNN is slow to get that gradient."""
+
+    def forward(self, x: Tensor, output_size: list[int] | None = None) -> Tensor:
+        geometry = self.stride, self.padding, self.output_padding, self.groups, self.dilation
+        y = functional.conv_transpose2d(x, self.weight, None, *geometry)
+        return y if self.bias is None else y.add_(self.bias.to(y.dtype)[:, None, None])
 
 
 def norm(kind: Norm, channels: int) -> list[nn.Module]:
@@ -44,4 +54,4 @@ def up_block(
     inputs: int, outputs: int, normed: Norm, act: Activation = "leaky_relu"
 ) -> list[nn.Module]:
     """A 4x4 transposed convolution that doubles the map."""
-    return [nn.ConvTranspose2d(inputs, outputs, 4, 2, 1), *norm(normed, outputs), *activation(act)]
+    return [UpConv(inputs, outputs, 4, 2, 1), *norm(normed, outputs), *activation(act)]

@@ -12,7 +12,11 @@ from torch import Tensor, nn
 
 def fold(x: Tensor) -> Tensor:
     """`[batch, time, ...]` to `[time * batch, ...]`."""
-    return x.transpose(0, 1).flatten(0, 1)
+    x = x.transpose(0, 1).flatten(0, 1)
+    if x.ndim == 4 and x.shape[1] == 1:
+        # One channel is in either order, and convolutions go by its stride.
+        return x.squeeze(1).unsqueeze(3).permute(0, 3, 1, 2)
+    return x
 
 
 def unfold(x: Tensor, steps: int) -> Tensor:

@@ -102,7 +102,10 @@ def horizon_charts(results: Mapping[str, Result]) -> Iterator[Chart]:
                     steps = result["baselines"][baseline][head][metric]["per_step"]
                     found.append(Line(baseline.replace("_", "-"), times, steps, style))
                 found.append(Line(name, times, metrics[metric]["per_step"]))
-    yield from (_chart(title, "frames ahead", found) for title, found in lines.items())
+    for title, found in lines.items():
+        values = [y for line in found for y in line.y if y]
+        wide = max(values, default=0) > 10 * min(values, default=0)
+        yield _chart(title, "frames ahead", found, log=wide)
 
 
 def latent_charts(results: Mapping[str, Result]) -> Iterator[Chart]:

@@ -62,8 +62,8 @@ class Forecaster(DirectPredictor):
         self.writers = cells((middle, coarse, coarse))
         self.up = activated(
             nn.Conv2d(fine, stem, 3, 1, 1),
-            nn.ConvTranspose2d(middle, middle, 4, 2, 1),
-            nn.ConvTranspose2d(coarse, coarse, 4, 2, 1),
+            layers.UpConv(middle, middle, 4, 2, 1),
+            layers.UpConv(coarse, coarse, 4, 2, 1),
         )
         self.leave = layers.Framewise(nn.Conv2d(stem, channels, 1))
         self.output = features(channels, height, width)

@@ -86,9 +86,9 @@ class PhyDNet(RecurrentPredictor):
         widths = zip([latent, *options.hidden], [*options.hidden, latent], strict=True)
         self.cells = nn.ModuleList(layers.ConvLSTMCell(*pair) for pair in widths)
         self.decode = layers.Framewise(
-            *_block(nn.ConvTranspose2d(latent, width, 3, 2, 1, 1)),
+            *_block(layers.UpConv(latent, width, 3, 2, 1, 1)),
             *_same(width, 1),
-            nn.ConvTranspose2d(width, channels, 3, 2, 1, 1),
+            layers.UpConv(width, channels, 3, 2, 1, 1),
         )
 
     def advance(self, x: Tensor, z: Tensor | None, state: State) -> tuple[Tensor, State]:

@@ -64,7 +64,7 @@ class VectorStage(Stage):
         rows, columns = (side // options.scale for side in site.size)
         self.layers = layers.Framewise(
             nn.Unflatten(1, (site.input.channels, 1, 1)),
-            nn.ConvTranspose2d(site.input.channels, options.width, (rows, columns)),
+            layers.UpConv(site.input.channels, options.width, (rows, columns)),
             *layers.norm(options.norm, options.width),
             *layers.activation("leaky_relu"),
         )
