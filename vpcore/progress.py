@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 
 from rich.console import Console
 from rich.progress import (
@@ -49,7 +50,8 @@ def progress(title: str, start: float = 0.0) -> Iterator[Callable[..., None]]:
         now = time.monotonic()
         if bar.disable and now - printed > SECONDS_BETWEEN_LINES and fraction > start:
             printed, left = now, (now - began) * (1 - fraction) / (fraction - start)
-            say(f"{title}: {fraction:.0%}, {max(left, 0) / 60:.1f} min left  {note}".rstrip())
+            remaining = timedelta(seconds=round(max(left, 0)))
+            say(f"{title}: {fraction:.0%}, {remaining} left  {note}".rstrip())
 
     task = bar.add_task(title, total=1.0, completed=start, note="")  # type: ignore[arg-type]
     if bar.disable:

@@ -9,6 +9,7 @@ BENCHMARKS = [
     models.training,
     models.inference,
     models.memory,
+    models.growth,
 ]
 
 if __name__ == "__main__":

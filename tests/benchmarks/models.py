@@ -5,12 +5,13 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import psutil
 import torch
 from torch.nn import functional
 
 import vpcore
 from benchmarks.timing import alternating, apart, table
-from helpers import ROOT, spec_of
+from helpers import ROOT, TINY, spec_of
 from plain_loop import plain_loss, plain_rollout
 from vpcore.data import move, open_dataset
 from vpcore.engine import Hardware, Team
@@ -149,6 +150,20 @@ def _one_step(source, keys):
 
 def memory():
     table("Peak memory of training", ["model", "size", "GB"], each_case(_one_step))
+
+
+def _resident(source, keys):
+    spec = spec_of(source, keys)
+    learner, sizes = Learner(spec, open_dataset(spec, {}), Team()), []
+    for step in range(1, 2001):
+        learner.step(step, Settings(1e-4, 1e-4, 0))
+        sizes += [psutil.Process().memory_info().rss / 1e6] * (step in (200, 1000, 2000))
+    return sizes
+
+
+def growth():
+    sizes, _ = apart(_resident, TINY["mspred"], {})
+    table("Resident MB while a tiny MSPred trains", ["step 200", "1,000", "2,000"], [sizes])
 
 
 def _inference(source, keys):

@@ -22,6 +22,7 @@ class Lpips(Metric):
 
     kinds = ("image",)
     in_validation = False
+    name: ClassVar[str] = "lpips"
     net: ClassVar[str] = "alex"
     published: ClassVar[str] = "AlexNet_Weights"
 
@@ -72,7 +73,7 @@ class Lpips(Metric):
             raise UserError(
                 f"cannot {f'read {path}' if path else 'download its backbone'} ({error}). "
                 "Name a file "
-                "with --set metric.NAME.weights=FILE, or take it off the list in eval.metrics."
+                f"with --set metric.{self.name}.weights=FILE, or take it off eval.metrics."
             ) from None
 
     def prepare(self, target: Tensor) -> list[Tensor]:
@@ -93,5 +94,6 @@ class Lpips(Metric):
 class LpipsVgg(Lpips):
     """LPIPS 0.1 with VGG16, on images scaled to -1 to 1, with grey repeated to three channels."""
 
+    name = "lpips_vgg"
     net = "vgg"
     published = "VGG16_Weights"
