@@ -1,6 +1,7 @@
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -82,6 +83,14 @@ def test_longer_forecasts_begin_with_shorter_ones_and_streams_agree(family):
     head = next(iter(model.model.topology.heads))
     np.testing.assert_allclose(long[head][:, :4], short[head], atol=2e-3)
     np.testing.assert_allclose(stream.forecast(12, samples=2)[head], long[head], atol=2e-2)
+
+
+def test_threads_can_share_a_model(trained):
+    model = vpcore.load(trained)
+    with ThreadPoolExecutor(4) as pool:
+        first, *others = pool.map(lambda _: model.predict(CLIP)["frames"], range(16))
+    for other in others:
+        np.testing.assert_allclose(other, first, atol=1e-3)
 
 
 def test_a_stream_encodes_each_frame_once(trained):

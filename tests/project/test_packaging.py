@@ -27,8 +27,10 @@ class Environment:
 
     def install(self, project):
         command = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", self.dist]
-        built = subprocess.run(command, cwd=project, check=True, capture_output=True, text=True)
-        with zipfile.ZipFile(built.stdout.split()[-1]) as wheel:
+        before = set(self.dist.glob("*.whl"))
+        subprocess.run(command, cwd=project, check=True)
+        (built,) = set(self.dist.glob("*.whl")) - before
+        with zipfile.ZipFile(built) as wheel:
             wheel.extractall(self.site)
             return wheel.namelist()
 

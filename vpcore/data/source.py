@@ -15,7 +15,7 @@ from vpcore.spec import Spec
 
 def open_dataset(spec: Spec, facts: Mapping[str, Any]) -> Dataset:
     """The data set of a spec. `facts` are those of its run, or empty for a new one."""
-    with at(spec.document.place("data")):
+    with at("data"):
         dataset: Dataset = spec.data.cls(spec.data.options, facts)
     return dataset
 

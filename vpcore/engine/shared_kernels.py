@@ -26,12 +26,15 @@ def shared_kernels(graph: Graph, dtype: torch.dtype) -> Iterator[None]:
     """Route the plain convolutions of predictors and latent models through a `_Kernel`."""
     nodes = [node for node in graph.nodes.values() if isinstance(node, Predictor | Latent)]
     convs = {layer for node in nodes for layer in node.modules() if _is_plain(layer)}
-    for conv in convs:
-        vars(conv)["forward"] = _Kernel(conv, dtype)
+    kernels = {conv: _Kernel(conv, dtype) for conv in convs}
+    # Another thread may be forecasting with the same model, and have put its kernels there.
+    ours = [
+        conv for conv in convs if vars(conv).setdefault("forward", kernels[conv]) is kernels[conv]
+    ]
     try:
         yield
     finally:
-        for conv in convs:
+        for conv in ours:
             # The link's backward node holds the kernel, and Python cannot collect that cycle.
             vars(conv).pop("forward").link = None
 

@@ -1,7 +1,7 @@
 """Convolution, norm and activation, as lists of layers to unpack into a `Framewise`."""
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 from torch import Tensor, nn
 from torch.nn import functional
@@ -16,7 +16,7 @@ class UpConv(nn.ConvTranspose2d):
     """A transposed convolution that adds its bias itself: oneDNN is slow to get that gradient."""
 
     def forward(self, x: Tensor, output_size: list[int] | None = None) -> Tensor:
-        geometry = self.stride, self.padding, self.output_padding, self.groups, self.dilation
+        geometry: Any = self.stride, self.padding, self.output_padding, self.groups, self.dilation
         y = functional.conv_transpose2d(x, self.weight, None, *geometry)
         return y if self.bias is None else y.add_(self.bias.to(y.dtype)[:, None, None])
 

@@ -47,6 +47,9 @@ class _Trainer:
     def __init__(self, run: Run, learner: Learner, team: Team) -> None:
         self.run, self.learner, self.team, self.options = run, learner, team, run.spec.train
         self.board: Any = None
+        self.watch, self.note = LossWatch(team), ""
+        self.unbilled = 0.0
+        """Time spent waiting for the device. It joins the next step, so only a step ends a run."""
         self.clock = restore_checkpoint(run, learner.graph, learner.optimiser)
         if self.clock.step == 0 and self.options.start_from:
             source = Run.open(self.options.start_from, run.spec.plugins)
@@ -68,38 +71,41 @@ class _Trainer:
         start = f"Going on from step {clock.step:,}" if clock.step else "Training"
         processes = f", with {self.team.size} processes" * (self.team.size > 1)
         say(f"{start} on {learner.hardware}{processes}: {self.run.path}")
-        watch, note, finished = LossWatch(self.team), "", False
         with caught_signals() as caught, progress("Training", spent(options, clock)) as update:
-            while not finished:
-                began = time.perf_counter()
-                settings = settings_at(options, clock)
-                terms = learner.step(clock.step, settings)
-                clock.step += 1
-                watch.add(clock.step, terms)
-                # All processes go by the leader's clock, and stop if any one is told to.
-                news = self.team.gather((time.perf_counter() - began, max(caught, default=0)))
-                clock.seconds += news[0][0]
-                stop, finished = max(number for _, number in news), spent(options, clock) >= 1
-                logs = finished or clock.step == 1 or clock.step % options.log_every == 0
-                validates = finished or clock.step % options.validate_every == 0
-                saves = finished or bool(stop) or clock.step % options.checkpoint_every == 0
-                if logs or validates or saves:
-                    began = time.perf_counter()
-                    values = watch.latest()
-                    clock.seconds += self.team.gather(time.perf_counter() - began)[0]
-                    note = f"step {clock.step:,}  loss {values['loss']:.4g}"
-                if logs:
-                    self.log(loss=values.pop("loss"), terms=values, lr=settings.lr)
-                if validates or saves:
-                    check_weights(learner.graph, clock.step)
-                if validates:
-                    self.validate()
-                if saves and self.team.leads:
-                    save_checkpoint(self.run, learner.graph, learner.optimiser, clock)
-                update(spent(options, clock), note)
+            while spent(options, clock) < 1:
+                stop = self.advance(caught)
+                update(spent(options, clock), self.note)
                 if stop:
                     say(f"Saved step {clock.step:,}. `vpcore train {self.run.quoted}` goes on.")
                     raise Stopped(stop)
+
+    def advance(self, caught: list[int]) -> int:
+        """One step, and whatever is due after it. Returns the signal to stop on, or 0."""
+        options, clock, learner = self.options, self.clock, self.learner
+        began, settings = time.perf_counter(), settings_at(options, clock)
+        self.watch.add(clock.step + 1, learner.step(clock.step, settings))
+        clock.step += 1
+        # All processes go by the leader's clock, and stop if any one is told to.
+        news = self.team.gather((time.perf_counter() - began, max(caught, default=0)))
+        clock.seconds, self.unbilled = clock.seconds + self.unbilled + news[0][0], 0.0
+        stop, finished = max(number for _, number in news), spent(options, clock) >= 1
+        logs = finished or clock.step == 1 or clock.step % options.log_every == 0
+        validates = finished or clock.step % options.validate_every == 0
+        saves = finished or bool(stop) or clock.step % options.checkpoint_every == 0
+        if not (logs or validates or saves):
+            return stop
+        began, values = time.perf_counter(), self.watch.latest()  # here a GPU catches up
+        self.unbilled = self.team.gather(time.perf_counter() - began)[0]
+        self.note = f"step {clock.step:,}  loss {values['loss']:.4g}"
+        if logs:
+            self.log(loss=values.pop("loss"), terms=values, lr=settings.lr)
+        if validates or saves:
+            check_weights(learner.graph, clock.step)
+        if validates:
+            self.validate()
+        if saves and self.team.leads:
+            save_checkpoint(self.run, learner.graph, learner.optimiser, clock)
+        return stop
 
     def validate(self) -> None:
         loss = self.learner.validation_loss()

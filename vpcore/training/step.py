@@ -38,13 +38,14 @@ class Learner:
         self.optimiser = make_optimiser(self.graph, self.options, self.hardware.dtype)
         self.train_clips = Clips(dataset, "train", self.graph.window())
         self.val_clips = Clips(dataset, "val", self.graph.window())
-        self._shared: Any = Objective(self.graph, spec)
+        objective: Any = Objective(self.graph, spec)
         if self.options.compile:
             mode = "reduce-overhead" if self.hardware.device.type == "cuda" else None
-            self._shared.planned = torch.compile(self._shared.planned, mode=mode, dynamic=False)
+            objective.planned = torch.compile(objective.planned, mode=mode, dynamic=False)
+        self._shared = objective
         if team.size > 1:
             idle = self._has_idle_parameters()
-            self._shared = DistributedDataParallel(self._shared, find_unused_parameters=idle)
+            self._shared = DistributedDataParallel(objective, find_unused_parameters=idle)
 
     def _has_idle_parameters(self) -> bool:
         """Whether a step leaves some without a gradient. If so, every step must look for them."""
