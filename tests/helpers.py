@@ -19,8 +19,13 @@ POSE_FAMILIES = ("st-transformer", "st-sttr", "pose-small")
 MOTION = Signal(kind="pose", shape=(5, 3), range=(-2, 2), centred=True)
 
 
+def read_spec(source, overrides=()):
+    return resolve(read_document(source, PLUGINS).overridden(overrides), PLUGINS)
+
+
 def spec_of(source, overrides=()):
-    return resolve(read_document(TINY.get(source, source), PLUGINS).overridden(overrides), PLUGINS)
+    """A family's tiny spec, or else a preset or a file."""
+    return read_spec(TINY.get(source, source), overrides)
 
 
 def model_and_batch(family, overrides=(), clips=2, horizon=None):

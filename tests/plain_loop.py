@@ -59,7 +59,7 @@ class _Loop:
         end = max(self.horizon * self.vertices[head].period for head in self.topology.heads)
         for time in range(1 - self.topology.context, end):
             for name, vertex in self.vertices.items():
-                if time % vertex.period == 0:
+                if time % vertex.period == 0 and (vertex.role != "stream" or name in self.clip):
                     output = self.tick(vertex, time)
                     held[name] = self.ported(output)
                     if name in self.outputs and time < self.horizon * vertex.period:

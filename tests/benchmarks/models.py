@@ -11,13 +11,14 @@ from torch.nn import functional
 
 import vpcore
 from benchmarks.timing import alternating, apart, table
-from helpers import ROOT, TINY, spec_of
+from helpers import ROOT, TINY, read_spec
 from plain_loop import plain_loss, plain_rollout
 from vpcore.data import move, open_dataset
 from vpcore.engine import Hardware, Team
 from vpcore.graph import Noise, build_graph
 from vpcore.graph.summary import outline, summarise
 from vpcore.runs.tensors import save_tensors
+from vpcore.training.optimisers import make_optimiser
 from vpcore.training.schedules import Settings
 from vpcore.training.step import Learner
 
@@ -106,13 +107,16 @@ def ceiling():
 
 def _training(source, keys):
     specs = [
-        spec_of(source, keys | {"train.precision": precision}) for precision in ("auto", "float32")
+        read_spec(source, keys | {"train.precision": precision})
+        for precision in ("auto", "float32")
     ]
     dataset, options = open_dataset(specs[0], {}), specs[0].train
     learners = [Learner(spec, dataset, Team()) for spec in specs]
     settings, device = Settings(1e-5, 1e-4, options.teacher_forcing), learners[0].hardware.device
     graph = build_graph(specs[0], dataset.streams).to(device, memory_format=torch.contiguous_format)
     optimiser = torch.optim.Adam(graph.parameters(), 1e-5)
+    if options.optimizer == "muon":
+        optimiser = make_optimiser(graph, options, torch.float32)
 
     def plain():
         batch = move(learners[0].train_clips.drawn(range(options.batch_size), 0), device)
@@ -141,7 +145,7 @@ def training():
 
 
 def _one_step(source, keys):
-    spec = spec_of(source, keys)
+    spec = read_spec(source, keys)
     learner = Learner(spec, open_dataset(spec, {}), Team())
     for step in range(3):
         learner.step(step, Settings(1e-5, 1e-4, spec.train.teacher_forcing))
@@ -153,7 +157,7 @@ def memory():
 
 
 def _resident(source, keys):
-    spec = spec_of(source, keys)
+    spec = read_spec(source, keys)
     learner, sizes = Learner(spec, open_dataset(spec, {}), Team()), []
     for step in range(1, 2001):
         learner.step(step, Settings(1e-4, 1e-4, 0))

@@ -11,7 +11,7 @@ import torch
 from skimage.metrics import structural_similarity
 
 from benchmarks.timing import alternating, apart, seconds, table
-from helpers import spec_of
+from helpers import read_spec
 from vpcore.data import open_dataset
 from vpcore.engine import Team
 from vpcore.signals import Signal
@@ -65,7 +65,7 @@ def ssim():
 
 
 def _reading(path):
-    spec = spec_of("video-small", {"data.use": "arrays", "data.path": path})
+    spec = read_spec("video-small", {"data.use": "arrays", "data.path": path})
     learner = Learner(spec, open_dataset(spec, {}), Team())
     size, steps = spec.train.batch_size, range(200)
     reading = seconds(

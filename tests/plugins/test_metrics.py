@@ -45,7 +45,7 @@ def test_errors_by_hand():
     assert score("mae", forecast, [[[0.0, 0.0], [NAN, 0.25]]]) == pytest.approx(0.5 / 3)
 
 
-@given(st.integers(0, 99), st.integers(11, 40), st.integers(11, 40), st.sampled_from([1, 3]))
+@given(st.integers(0, 99), st.integers(11, 200), st.integers(11, 200), st.sampled_from([1, 3]))
 def test_ssim_agrees_with_scikit_image(seed, height, width, channels):
     x, noise = np.random.default_rng(seed).random((2, channels, height, width), np.float32)
     y = x + (noise - x) * seed / 99

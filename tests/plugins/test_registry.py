@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import vpcore
-from helpers import MOTION, PLUGINS, POSE_FAMILIES, ROOT, TINY, model_and_batch, spec_of
+from helpers import MOTION, PLUGINS, POSE_FAMILIES, ROOT, TINY, model_and_batch, read_spec
 from vpcore import catalogue
 from vpcore.graph import Noise, Objective
 from vpcore.graph.summary import outline, summarise
@@ -90,7 +90,7 @@ def streams_for(spec):
 
 
 def summary_of(source, overrides=()):
-    spec = spec_of(source, overrides)
+    spec = read_spec(source, overrides)
     return summarise(spec, outline(spec, streams_for(spec)))
 
 
@@ -125,7 +125,7 @@ def test_every_preset_runs_on_the_meta_device(source):
 )
 def test_parameter_counts_are_the_published_ones(sources, published, tolerance, tmp_path):
     (tmp_path / "spec.toml").write_text(f"extends = {sources}")
-    spec = spec_of("spec.toml")
+    spec = read_spec("spec.toml")
     parameters = sum(p.numel() for p in outline(spec, streams_for(spec)).parameters())
     assert parameters == pytest.approx(published, rel=tolerance)
 
@@ -137,7 +137,7 @@ def test_parameter_counts_are_the_published_ones(sources, published, tolerance, 
 )
 def test_one_line_pairs_any_baseline_with_other_data(model, data, tmp_path):
     (tmp_path / "spec.toml").write_text(f'extends = ["{model}-mmnist", "data/{data}"]')
-    spec = spec_of("spec.toml")
+    spec = read_spec("spec.toml")
     assert outline(spec, streams_for(spec)).results["frames"].size == spec.data.options.size
 
 

@@ -58,7 +58,9 @@ class Run:
             return cls.open(where.path, plugins or where.spec.plugins)
         path = _last_built() if where is None else Path(where)
         if not cls.is_at(path):
-            raise UserError(f"{path} is not a run folder. Make one with `vpcore build SPEC`.")
+            near = Path("runs", path.name)
+            remedy = f"Did you mean {near}?" if cls.is_at(near) else "`vpcore build` makes one."
+            raise UserError(f"{path} is not a run folder. {remedy}")
         try:
             record = json.loads((path / "run.json").read_text(encoding="utf-8"))
             if record["format"] > FORMAT:

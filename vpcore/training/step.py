@@ -76,7 +76,7 @@ class Learner:
             for name, term in {"loss": loss.detach(), **terms}.items():
                 shares[name] = shares[name] + term * share
         if options.clip:
-            nn.utils.clip_grad_norm_(self.graph.parameters(), options.clip, foreach=True)
+            nn.utils.clip_grad_norm_(self.graph.parameters(), options.clip)
         for group in self.optimiser.param_groups:
             group["lr"] = settings.lr
         self.optimiser.step()

@@ -1,15 +1,18 @@
 """Structural similarity. The Gaussian window is two banded matrix products."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from vpcore.components import Metric, Score, masked_mean
 from vpcore.signals import Signal
 
 WINDOW, SIGMA = 11, 1.5
 C1, C2 = 0.01**2, 0.03**2
+TILE = 64
 PIXELS_AT_ONCE = 2**16
 """On a CPU, pieces of this size keep all the intermediate maps in its cache."""
 
@@ -20,6 +23,22 @@ def _band(length: int, like: Tensor) -> Tensor:
     offset = (steps[:, None] - steps[: length - WINDOW + 1] - WINDOW // 2).to(like.dtype)
     bell = torch.exp(-0.5 * (offset / SIGMA).square()) * (offset.abs() <= WINDOW // 2)
     return bell / bell.sum(0)
+
+
+def _blur(height: int, width: int, like: Tensor) -> Callable[[Tensor], Tensor]:
+    """The window's mean at every position, for planes of this size."""
+    if max(height, width) <= 2 * TILE:
+        rows, columns = _band(height, like).T.contiguous(), _band(width, like)
+        return lambda planes: rows @ (planes @ columns)
+    # A whole band is mostly zeros, and its cost would grow with the cube of the side.
+    band = _band(TILE + WINDOW - 1, like)
+
+    def along_rows(planes: Tensor) -> Tensor:
+        positions = planes.shape[-1] - WINDOW + 1
+        tiles = functional.pad(planes, (0, -positions % TILE)).unfold(-1, len(band), TILE)
+        return (tiles.contiguous() @ band).flatten(-2)[..., :positions]
+
+    return lambda planes: along_rows(along_rows(planes).mT).mT
 
 
 class _Target(NamedTuple):
@@ -53,13 +72,13 @@ class Ssim(Metric):
     def score(self, forecast: Tensor, target: _Target) -> Score:
         planes = self._planes(forecast).contiguous()
         height, width = planes.shape[1:]
-        rows, columns = _band(height, planes).T.contiguous(), _band(width, planes)
+        blur = _blur(height, width, planes)
         count = max(1, PIXELS_AT_ONCE // (height * width)) if planes.is_cpu else len(planes)
         pieces = []
         for x, y in zip(planes.split(count), target.planes.split(count), strict=True):
             # The two variances are only ever added, so one blur serves both.
             moments = torch.stack([x, y, torch.addcmul(x * x, y, y), x * y])
-            mean_x, mean_y, squares, product = rows @ (moments @ columns)
+            mean_x, mean_y, squares, product = blur(moments)
             both, each = mean_x * mean_y, torch.addcmul(mean_x * mean_x, mean_y, mean_y)
             index = (
                 (both + C1 / 2) * (product - both + C2 / 2) / ((each + C1) * (squares - each + C2))

@@ -20,7 +20,7 @@ from vpcore.media import arrays, files
 from vpcore.signals import Signal
 from vpcore_datasets import cache
 from vpcore_datasets.opening import data_path
-from vpcore_datasets.own.base import Own, check_size, default_size, name_in
+from vpcore_datasets.own.base import OTHER_DATA, Own, check_size, default_size, name_in
 from vpcore_datasets.recordings import Recording
 from vpcore_datasets.splitting import named_split
 
@@ -89,7 +89,7 @@ class Arrays(Own):
             item for path in files.find(root, files.ARRAYS) for item in self._arrays(root, path)
         )
         if not found:
-            raise UserError(f"{root} has no .npy, .npz or HDF5 file. Check data.path.")
+            raise UserError(f"{root} has no .npy, .npz or HDF5 file. {OTHER_DATA}")
         name, self.first = next(iter(found.items()))
         step = self.first.shape[2:]
         for other, values in found.items():

@@ -13,6 +13,7 @@ from vpcore_datasets.recordings import Recorded, Recording
 from vpcore_datasets.splitting import BY_TIME, divide, frames_needed
 
 LONGEST_DEFAULT_SIDE = 128
+OTHER_DATA = "Check data.path, or let `vpcore init` write a spec for the data that is there."
 
 
 def name_in(root: Path, path: Path) -> str:

@@ -17,7 +17,7 @@ from vpcore.errors import some
 from vpcore.media import files
 from vpcore.signals import Signal
 from vpcore_datasets.opening import data_path
-from vpcore_datasets.own.base import Own, name_in
+from vpcore_datasets.own.base import OTHER_DATA, Own, name_in
 from vpcore_datasets.recordings import Recording
 
 HIGHEST_DEFAULT_RATE = 30.0
@@ -86,7 +86,7 @@ class Bvh(Own):
         root = data_path(options, "a BVH file, or a folder of them")
         takes = {name_in(root, path): read_take(path) for path in files.find(root, {".bvh"})}
         if not takes:
-            raise UserError(f"{root} has no .bvh file. Check data.path.")
+            raise UserError(f"{root} has no .bvh file. {OTHER_DATA}")
         (names, bones), _ = Counter(
             (take.names, take.bones) for take in takes.values()
         ).most_common()[0]

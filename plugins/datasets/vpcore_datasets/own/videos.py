@@ -15,7 +15,7 @@ from vpcore.media import files
 from vpcore.signals import Signal
 from vpcore_datasets.opening import data_path, for_each
 from vpcore_datasets.own import labels
-from vpcore_datasets.own.base import Own, default_size, name_in
+from vpcore_datasets.own.base import OTHER_DATA, Own, default_size, name_in
 from vpcore_datasets.own.footage import Footage, find_footage
 from vpcore_datasets.recordings import Recording
 
@@ -50,7 +50,7 @@ class Videos(Own):
         self.footage = find_footage(root, labels=options.labels)
         if not self.footage:
             kinds = some(sorted(files.VIDEOS | files.IMAGES), 20)
-            raise UserError(f"{root} has no videos or images ({kinds}). Check data.path.")
+            raise UserError(f"{root} has no videos or images ({kinds}). {OTHER_DATA}")
         self.looks = looks = for_each("Looking", Footage.look, self.footage)
         rates = [look.fps for look in looks if look.fps]
         size = tuple(
