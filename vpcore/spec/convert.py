@@ -33,7 +33,7 @@ def _exact(value: Any, kind: Any) -> Any:
 
 
 def _path(value: Any, _: type) -> Path:
-    if not isinstance(value, str | Path) or "\0" in str(value):
+    if not isinstance(value, str | Path) or value == "" or "\0" in str(value):
         raise UserError(f"expected a path in quotes, got {value!r}")
     return Path(value)
 
