@@ -138,6 +138,13 @@ def test_every_sample_video_is_read_upright_and_for_its_whole_length(real_data):
     assert np.abs(clips["video_90.mov"][0].astype(int) - clockwise).mean() < 4
 
 
+@pytest.mark.parametrize("name", ["take%d.mp4", "pipe:0.mp4"])
+def test_neither_a_name_nor_latin_1_metadata_changes_how_a_video_is_read(name):
+    video.write_mp4(Path(name), drifting(1, 8)[0], 25)
+    Path(name).write_bytes(Path(name).read_bytes().replace(b"VideoHandler", b"Vid\xe9oHandler"))
+    assert len(list(video.decode(Path(name), (16, 16), 3, None))) == 8
+
+
 def test_a_video_that_opens_on_black_keeps_its_colour():
     clip = drifting(1, 30)[0]
     clip[:12] = 0

@@ -30,7 +30,7 @@ def _opened(source: Any, name: object) -> Iterator[tuple[Any, Any]]:
     import av
 
     try:
-        with av.open(source, mode="r", metadata_errors="ignore") as container:
+        with av.open(source, mode="r") as container:
             if not container.streams.video:
                 raise UserError(f"{name} has no video stream. Remove it.")
             yield container, container.streams.best("video")
@@ -72,7 +72,7 @@ def decode(
 ) -> Iterator[np.ndarray]:
     """Upright uint8 frames `[height, width, channels]`, at `fps`, or all of them without it."""
     with _opened(source, name or source) as (container, stream):
-        stream.thread_type = "SLICE"  # frame threading hides decoding errors
+        stream.codec_context.thread_type = "SLICE"  # frame threading hides decoding errors
         frames = container.decode(stream)
         if fps:
             frames = _on_clock(
@@ -128,10 +128,11 @@ def write_mp4(path: Path, frames: Iterable[np.ndarray], fps: float) -> None:
     height, width, _ = first.shape
     with av.open(path, "w", format="mp4") as container:
         rate = Fraction(fps).limit_denominator(1001)
-        stream = container.add_stream("libx264", rate, options={"crf": "14"})
-        stream.height, stream.width = height, width
         # 4:2:0 plays everywhere but needs even sides.
-        stream.pix_fmt = "yuv444p" if height % 2 or width % 2 else "yuv420p"
+        layout = "yuv444p" if height % 2 or width % 2 else "yuv420p"
+        stream = container.add_stream(
+            "libx264", rate, {"crf": "14"}, width=width, height=height, pix_fmt=layout
+        )
         for pixels in chain([first], rest):
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format="rgb24")
             container.mux(stream.encode(frame))
