@@ -31,7 +31,7 @@ SITES = {
     "phydnet": ([IMAGE], {"options": {"width": 16, "hidden": [4]}}),
     "simvp": ([IMAGE], {"options": {"width": 4, "hidden": 4, "blocks": 2}}),
     "unet": ([IMAGE], {"options": {"widths": [4, 8]}}),
-    "splat": ([IMAGE], {"options": {"widths": [4, 8], "reach": 2}}),
+    "sprites": ([IMAGE], {"options": {"width": 8}}),
     "mlp": ([MOTION], {"options": {"hidden": 8}}),
     "dcgan_stage": ([MAP, MAP], {}),
     "vgg_stage": ([MAP, features(2, 8, 16)], {}),

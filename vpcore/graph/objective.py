@@ -14,6 +14,7 @@ from vpcore.graph.model import Graph
 from vpcore.graph.noise import Noise
 from vpcore.graph.plan import Plan
 from vpcore.graph.rollout import Rollout
+from vpcore.layers import without_autocast
 from vpcore.spec import Spec
 
 
@@ -55,7 +56,7 @@ class Objective(nn.Module):
         more = {"invoke": partial(checkpoint, use_reentrant=False)} if self.recompute else {}
         rollout = graph.rollout(batch.streams, noise, forced=forced, **more).run(plan.calls)
         terms: dict[str, tuple[Tensor, Tensor | float]] = {}
-        with torch.autocast(kl_weight.device.type.replace("meta", "cpu"), enabled=False):
+        with without_autocast(kl_weight):
             for head in plan.outputs:
                 weight = graph.topology.vertices[head].wiring.weight
                 terms[head] = self._head_term(head, rollout, plan, batch), weight

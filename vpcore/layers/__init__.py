@@ -1,7 +1,7 @@
 """Layers and tensor helpers that several plugins need."""
 
 from vpcore.layers.blocks import Activation, Norm, UpConv, activation, conv_block, norm, up_block
-from vpcore.layers.cells import full_precision, scan, scan_stack
+from vpcore.layers.cells import full_precision, scan, scan_stack, without_autocast
 from vpcore.layers.lstm import ConvLSTMCell, lstm_gates
 from vpcore.layers.motion import warp
 from vpcore.layers.time import (
@@ -41,4 +41,5 @@ __all__ = [
     "unfold",
     "up_block",
     "warp",
+    "without_autocast",
 ]

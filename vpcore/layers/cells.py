@@ -12,6 +12,11 @@ def full_precision(x: Tensor) -> Tensor:
     return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
+def without_autocast(like: Tensor) -> torch.autocast:
+    """A context in which layers on this tensor's device keep their inputs' precision."""
+    return torch.autocast("cpu" if like.is_meta else like.device.type, enabled=False)
+
+
 def scan(
     cell: Callable[[Tensor, Any], tuple[Tensor, Any]], steps: Iterable[Tensor], state: Any
 ) -> tuple[list[Tensor], Any]:

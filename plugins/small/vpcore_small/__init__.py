@@ -10,7 +10,7 @@ def vpcore_predictors() -> dict[str, str]:
     """For frames and for poses."""
     return {
         "unet": "vpcore_small.unet:UNet",
-        "splat": "vpcore_small.splat:Splat",
+        "sprites": "vpcore_small.sprites:Sprites",
         "mlp": "vpcore_small.mlp:MLP",
     }
 

@@ -1,0 +1,69 @@
+"""Taking a clip apart into rigid layers (Wang and Adelson, 1994). Nothing here is learnt."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Scene(NamedTuple):
+    """A clip as the sum of a still picture and some pictures that slide over it."""
+
+    background: Tensor
+    """`[batch, channels, height, width]`."""
+    sprites: Tensor
+    """`[batch, layers, channels, height, width]`, each where it is in the last frame."""
+    moves: Tensor
+    """`[batch, layers, time - 1, 2]`: whole pixels down and right, from each frame to the next."""
+
+
+def take_apart(clip: Tensor, count: int, rounds: int) -> Scene:
+    """Fit one layer at a time to what the others leave unexplained.
+
+    A layer's track is where its sprite matches each frame best, and its sprite is what stays the
+    same along that track. The first guess at a sprite is all that is left of the last frame.
+    """
+    rest, background = clip, torch.zeros_like(clip[:, 0])
+    found: dict[int, tuple[Tensor, Tensor]] = {}
+    for _ in range(rounds):
+        still = _typical(rest)
+        rest, background = rest - still[:, None], background + still
+        for layer in range(count):
+            if layer in found:
+                rest = rest + _rolled(*found[layer])
+            track = _best_match(rest, found[layer][0] if layer in found else rest[:, -1:])
+            track = track - track[:, -1:]
+            found[layer] = _typical(_rolled(rest, -track))[:, None], track
+            rest = rest - _rolled(*found[layer])
+    sprites, tracks = zip(*found.values(), strict=True)
+    moves = torch.stack(tracks, dim=1).diff(dim=2).unbind(-1)
+    nearest = [(d + side // 2) % side - side // 2 for d, side in zip(moves, clip.shape[3:])]
+    return Scene(background, torch.cat(sprites, dim=1), torch.stack(nearest, dim=-1))
+
+
+def _best_match(clip: Tensor, sprite: Tensor) -> Tensor:
+    """`[batch, time, 2]`: the shift of the sprite that correlates best with each frame."""
+    height, width = clip.shape[3:]
+    spectrum = (torch.fft.rfft2(clip) * torch.fft.rfft2(sprite).conj()).sum(2)
+    best = torch.fft.irfft2(spectrum, (height, width)).flatten(2).argmax(2)
+    return torch.stack([best // width, best % width], dim=-1)
+
+
+def _rolled(pictures: Tensor, shifts: Tensor) -> Tensor:
+    """Each step's picture, or one for all steps, shifted around the edges of the frame."""
+    channels, height, width = pictures.shape[2:]
+    down, right = shifts[..., None].unbind(2)
+    rows = (torch.arange(height, device=shifts.device) - down) % height
+    columns = (torch.arange(width, device=shifts.device) - right) % width
+    places = (rows[..., None] * width + columns[..., None, :]).flatten(2)[:, :, None]
+    flat = pictures.flatten(3).expand(-1, shifts.shape[1], -1, -1)
+    return flat.gather(3, places.expand(-1, -1, channels, -1)).unflatten(3, (height, width))
+
+
+def _typical(x: Tensor) -> Tensor:
+    """About the median over time, from medians of three, at a tenth of the cost of the exact one."""
+    while (length := x.shape[1]) > 2:
+        kept = 1 if length == 3 else (length + 1) // 2
+        a, b, c = (x.narrow(1, start, kept) for start in (0, (length - kept) // 2, length - kept))
+        x = a.minimum(b).maximum(a.maximum(b).minimum(c))
+    return x.mean(1)
