@@ -42,6 +42,9 @@ def test_build_then_train_learns_and_leaves_a_whole_run(cli):
     assert load_note(run / "best.safetensors")["val_loss"] == min(
         row["val_loss"] for row in rows if "loss" not in row
     )
+    scored = json.loads((run / "scores/val.json").read_text())["scores"]["frames"]["mse"]["mean"]
+    best = min((row for row in rows if "loss" not in row), key=lambda row: row["val_loss"])
+    assert best["scores"]["frames.mse"] == pytest.approx(scored, rel=1e-5)
     assert all(
         (run / name).exists()
         for name in ("last.safetensors", "report.html", "forecast.gif", "scores/val.json")

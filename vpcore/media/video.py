@@ -64,7 +64,7 @@ def probe(path: Path) -> Look:
 
 def is_grey(pixels: np.ndarray) -> bool:
     """Whether the channels of `[height, width, channels]` are equal, within a codec's rounding."""
-    return bool(np.ptp(pixels, axis=-1).max() <= 3)
+    return bool(np.ptp(pixels, axis=-1).max() <= 6)
 
 
 def decode(

@@ -3,7 +3,7 @@
 import io
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import matplotlib as mpl
 import numpy as np
@@ -14,9 +14,13 @@ from vpcore.scoring import Result
 
 MOST_POINTS = 300
 MOST_METRICS = 3
+MOST_INSIDE = 5
+"""A legend of more lines stands beside its chart."""
+_PAIRS = cast(Any, mpl.colormaps["tab20"]).colors  # ten colours, each dark and light
 _STYLE: Any = {
     "text.parse_math": False,
     "font.size": 9,
+    "axes.prop_cycle": mpl.cycler(color=_PAIRS[::2] + _PAIRS[1::2]),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
@@ -26,6 +30,9 @@ _STYLE: Any = {
     "svg.hashsalt": "vpcore",
 }
 _BASELINES = {"copy_last": "--", "mean": ":"}
+
+Points = dict[str, dict[str, list[tuple[float, float]]]]
+"""By chart, then by line."""
 
 
 class Line(NamedTuple):
@@ -70,14 +77,16 @@ def _chart(title: str, x_label: str, lines: Sequence[Line], *, log: bool = False
             axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         axes.set_xlabel(x_label)
-        axes.legend(handles, [line.label for line in lines])
-        figure.savefig(file := io.BytesIO(), format="svg", metadata={"Date": None})
+        beside = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if len(lines) > MOST_INSIDE else {}
+        axes.legend(handles, [line.label for line in lines], **beside)
+        file, box = io.BytesIO(), "tight" if beside else None
+        figure.savefig(file, format="svg", metadata={"Date": None}, bbox_inches=box)
     return Chart(title, file.getvalue())
 
 
 def loss_charts(logs: Mapping[str, list[dict[str, Any]]]) -> Iterator[Chart]:
     """The loss, and each of its terms, with a line for each run."""
-    points: dict[str, dict[str, list[tuple[int, float]]]] = defaultdict(lambda: defaultdict(list))
+    points: Points = defaultdict(lambda: defaultdict(list))
     for name, rows in logs.items():
         for row in rows:
             if "loss" not in row:
@@ -85,9 +94,23 @@ def loss_charts(logs: Mapping[str, list[dict[str, Any]]]) -> Iterator[Chart]:
                 continue
             for term, value in {"loss": row["loss"], **row["terms"]}.items():
                 points[term][name].append((row["step"], value))
-    for term, runs in points.items():
+    return _curves(points, "step")
+
+
+def progress_charts(logs: Mapping[str, list[dict[str, Any]]]) -> Iterator[Chart]:
+    """Each validation score against the time spent training, with a line for each run."""
+    points: Points = defaultdict(lambda: defaultdict(list))
+    for name, rows in logs.items():
+        for row in rows:
+            for score, value in row.get("scores", {}).items():
+                points[score.replace(".", ": ")][name].append((row["seconds"] / 60, value))
+    return _curves(points, "minutes of training")
+
+
+def _curves(points: Points, x_label: str) -> Iterator[Chart]:
+    for title, runs in points.items():
         lines = [Line(name, [x for x, _ in xy], [y for _, y in xy]) for name, xy in runs.items()]
-        yield _chart(term, "step", lines, log=True)
+        yield _chart(title, x_label, lines, log=True)
 
 
 def horizon_charts(results: Mapping[str, Result]) -> Iterator[Chart]:

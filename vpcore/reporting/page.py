@@ -54,15 +54,15 @@ def write_report(runs: Sequence[Run], path: Path, *, animate: bool = False) -> N
         lstrip_blocks=True,
     )
     environment.filters |= {"number": number, "table": as_table, "sheet": _sheet, "uri": _uri}
+    logs = {name: run.log.rows() for name, run in zip(names, runs, strict=True)}
     page = environment.get_template("page.html").render(
         runs=views,
         results=results,
         box=(diagram.WIDTH, diagram.HEIGHT),
         mismatches=list(_mismatches(results)),
         side_by_side=_side_by_side(results),
-        losses=list(
-            charts.loss_charts({n: run.log.rows() for n, run in zip(names, runs, strict=True)})
-        ),
+        progress=list(charts.progress_charts(logs)),
+        losses=list(charts.loss_charts(logs)),
         horizons=list(charts.horizon_charts(results)),
         latents=list(charts.latent_charts(results)),
     )

@@ -1,12 +1,13 @@
 """Score one split of a run, over all processes."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from vpcore.components import Dataset, PairMetric, Split
+from vpcore.components import Batch, Dataset, PairMetric, Split
 from vpcore.data import Clips, move, open_dataset
 from vpcore.engine import Hardware, Team
 from vpcore.errors import UserError
@@ -20,7 +21,6 @@ from vpcore.scoring.findings import findings
 from vpcore.scoring.latents import latent_curves
 from vpcore.scoring.results import Result, store
 from vpcore.scoring.scorer import Scorer, make_metrics
-from vpcore.scoring.tally import Tally
 from vpcore.spec import Spec
 
 
@@ -28,6 +28,17 @@ def clip_count(spec: Spec, clips: Clips) -> int:
     """How many clips of a split are scored."""
     limit = spec.train.validation_clips if clips.split == "val" else clips.size
     return min(clips.size, limit, spec.eval.clips or limit)
+
+
+def own_batches(
+    spec: Spec, clips: Clips, team: Team, hardware: Hardware
+) -> Iterator[tuple[Batch, Noise]]:
+    """This process's share of the clips that are scored, on its device."""
+    mine, most = team.share(range(clip_count(spec, clips))), spec.eval.batch_size
+    for start in range(0, len(mine), most):
+        indices = mine[start : start + most]
+        noise = Noise.of(spec.eval.seed, 0, indices).to(hardware.device)
+        yield move(clips.batch(indices), hardware.device), noise
 
 
 def open_run_data(run: Run, spec: Spec) -> Dataset:
@@ -64,22 +75,14 @@ def score_run(
 
     means = _means(run, spec, graph, dataset, team)
     scorer = Scorer(graph, hardware, metrics, means, horizon, samples, most, options.posterior)
-    mine = team.share(range(count))
     with progress(f"Scoring {split}") as update:
-        for start in range(0, len(mine), most):
-            indices = mine[start : start + most]
-            noise = Noise.of(options.seed, 0, indices).to(hardware.device)
-            scorer.add(move(clips.batch(indices), hardware.device), noise)
-            update((start + len(indices)) / len(mine))
+        for done, (batch, noise) in enumerate(own_batches(spec, clips, team, hardware), 1):
+            scorer.add(batch, noise)
+            update(min(1, done * most * team.size / count))
+    scorer.pool(team)
 
-    tallies: dict[tuple[str, str, str], Tally] = defaultdict(Tally)
-    signs: Counter[tuple[str, str]] = Counter()
-    for their_tallies, their_signs in team.gather((dict(scorer.tallies), scorer.signs)):
-        signs.update(their_signs)
-        for key, tally in their_tallies.items():
-            tallies[key] += tally
     scores: dict[str, Any] = defaultdict(lambda: {head: {} for head in metrics})
-    for (source, head, name), tally in tallies.items():
+    for (source, head, name), tally in scorer.tallies.items():
         if tally.parts:
             best = not isinstance(metrics[head][name], PairMetric)
             scores[source][head][name] = tally.result(
@@ -113,7 +116,7 @@ def score_run(
     }
     if "posterior" in scores:
         result["posterior"] = {"saw_the_future": True, "scores": scores["posterior"]}
-    result["findings"] = list(findings(result, metrics, signs))
+    result["findings"] = list(findings(result, metrics, scorer.signs))
     if team.leads:
         store(run, spec, result)
     return result

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from vpcore.components import Batch, Metric, PairMetric, Score
-from vpcore.engine import Hardware
+from vpcore.engine import Hardware, Team
 from vpcore.errors import at
 from vpcore.graph import Graph, Noise, Request
 from vpcore.scoring.baselines import trivial_forecasts
@@ -59,6 +59,7 @@ class Scorer:
     hardware: Hardware
     metrics: Metrics
     means: Mapping[str, Tensor]
+    """The mean baseline. Without it, no baseline is scored."""
     horizon: int
     samples: int
     most: int
@@ -79,9 +80,9 @@ class Scorer:
             # A head is scored on the clips that are long enough for all its steps.
             lengths = batch.lengths
             counts[head] = None if lengths is None else lengths >= topology.context + times[-1]
-            last = graph.expected(head, batch.streams[stream], [0])
-            mean = self.means[head].to(last.device)
-            for name, forecast in trivial_forecasts(last, mean, self.horizon).items():
+        for head, mean in self.means.items():
+            last = graph.expected(head, batch.streams[topology.heads[head]], [0])
+            for name, forecast in trivial_forecasts(last, mean.to(last.device), self.horizon).items():
                 trivial[name][head] = forecast
         targets = {
             (head, name): metric.prepare(truth[head])
@@ -117,6 +118,15 @@ class Scorer:
             samples = self.samples if graph.stochastic and source == "model" else 1
             futures = draw(graph, self.hardware, batch, request, noise, samples, self.most)
             tally(source, futures, varies=graph.stochastic)
+
+    def pool(self, team: Team) -> None:
+        """Replace this process's sums by those of all processes."""
+        parts = team.gather((dict(self.tallies), self.signs))
+        self.tallies, self.signs = defaultdict(Tally), Counter()
+        for tallies, signs in parts:
+            self.signs.update(signs)
+            for key, tally in tallies.items():
+                self.tallies[key] += tally
 
 
 def _only(score: Score, rows: Tensor | None) -> Score:

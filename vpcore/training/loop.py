@@ -12,6 +12,7 @@ from vpcore.progress import progress, say
 from vpcore.runs import Run
 from vpcore.runs.checkpoints import restore_checkpoint, save_checkpoint, save_last
 from vpcore.runs.tensors import load_note, load_weights, save_tensors
+from vpcore.scoring.results import number
 from vpcore.training.guards import (
     LossWatch,
     caught_signals,
@@ -21,6 +22,7 @@ from vpcore.training.guards import (
 )
 from vpcore.training.schedules import settings_at, spent
 from vpcore.training.step import Learner
+from vpcore.training.validation import Validator
 
 
 class Stopped(KeyboardInterrupt):
@@ -36,7 +38,7 @@ def train_run(run: Run, dataset: Dataset, team: Team) -> None:
         stack.enter_context(explained_failures())
         if team.leads:
             stack.enter_context(run.locked())
-        trainer = _Trainer(run, Learner(run.spec, dataset, team), team)
+        trainer = _Trainer(run, dataset, team)
         if team.leads and run.spec.train.tensorboard:
             trainer.board = stack.enter_context(_tensorboard(run, trainer.clock.step))
         trainer.train()
@@ -44,8 +46,10 @@ def train_run(run: Run, dataset: Dataset, team: Team) -> None:
 
 
 class _Trainer:
-    def __init__(self, run: Run, learner: Learner, team: Team) -> None:
+    def __init__(self, run: Run, dataset: Dataset, team: Team) -> None:
+        learner = Learner(run.spec, dataset, team)
         self.run, self.learner, self.team, self.options = run, learner, team, run.spec.train
+        self.validator = Validator(learner, dataset)
         self.board: Any = None
         self.watch, self.note = LossWatch(team), ""
         self.unbilled = 0.0
@@ -108,9 +112,10 @@ class _Trainer:
         return stop
 
     def validate(self) -> None:
-        loss = self.learner.validation_loss()
-        say(f"step {self.clock.step:,}: validation loss {loss:.4g}")
-        self.log(val_loss=loss if math.isfinite(loss) else None)
+        loss, scores = self.validator()
+        scored = "".join(f", {name} {number(value)}" for name, value in scores.items())
+        say(f"step {self.clock.step:,}: validation loss {loss:.4g}{scored}")
+        self.log(val_loss=loss if math.isfinite(loss) else None, scores=scores)
         if loss < self.best:
             self.best = loss
             if self.team.leads:
@@ -124,8 +129,9 @@ class _Trainer:
             {"step": self.clock.step, **values, "seconds": round(self.clock.seconds, 3)}
         )
         if self.board:
-            terms = {f"terms/{name}": value for name, value in values.pop("terms", {}).items()}
-            for name, value in (values | terms).items():
+            for group in ("terms", "scores"):
+                values |= {f"{group}/{name}": x for name, x in values.pop(group, {}).items()}
+            for name, value in values.items():
                 self.board.add_scalar(name, math.nan if value is None else value, self.clock.step)
 
 

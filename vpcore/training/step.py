@@ -1,4 +1,4 @@
-"""One optimiser step, and the validation loss."""
+"""One optimiser step."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -15,7 +15,6 @@ from vpcore.engine import Hardware, Team
 from vpcore.errors import UserError
 from vpcore.graph import Noise, Objective, build_graph
 from vpcore.graph.summary import outline
-from vpcore.scoring.evaluation import clip_count
 from vpcore.spec import Spec
 from vpcore.training.optimisers import make_optimiser
 from vpcore.training.schedules import Settings
@@ -34,10 +33,8 @@ class Learner:
         self.hardware = Hardware.choose(self.options.device, self.options.precision)
         torch.manual_seed(self.options.seed)
         self.graph = build_graph(spec, dataset.streams).to(self.hardware.device)
-        self.objective = Objective(self.graph, spec)
         self.optimiser = make_optimiser(self.graph, self.options, self.hardware.dtype)
         self.train_clips = Clips(dataset, "train", self.graph.window())
-        self.val_clips = Clips(dataset, "val", self.graph.window())
         objective: Any = Objective(self.graph, spec)
         if self.options.compile:
             mode = "reduce-overhead" if self.hardware.device.type == "cuda" else None
@@ -82,22 +79,6 @@ class Learner:
         self.optimiser.step()
         self.optimiser.zero_grad()
         return shares
-
-    @torch.no_grad()
-    def validation_loss(self) -> float:
-        """The training loss on validation clips, at the full KL weight, without teacher forcing."""
-        self.graph.eval()
-        count, most = clip_count(self.spec, self.val_clips), self.spec.eval.batch_size
-        mine, total = self.team.share(range(count)), 0.0
-        with self.hardware.running(self.graph):
-            for start in range(0, len(mine), most):
-                indices = mine[start : start + most]
-                batch = move(self.val_clips.batch(indices), self.hardware.device)
-                noise = Noise.of(self.spec.eval.seed, 0, indices).to(self.hardware.device)
-                total += len(indices) * float(
-                    self.objective(batch, noise, self.options.kl_weight)[0]
-                )
-        return sum(self.team.gather(total)) / count
 
 
 @contextmanager

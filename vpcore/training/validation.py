@@ -1,0 +1,55 @@
+"""How a model does on validation clips while it trains."""
+
+from typing import NamedTuple
+
+import torch
+
+from vpcore.components import Dataset, PairMetric
+from vpcore.data import Clips
+from vpcore.graph import Objective
+from vpcore.scoring.evaluation import clip_count, own_batches
+from vpcore.scoring.scorer import Scorer, make_metrics
+from vpcore.training.step import Learner
+
+
+class Validation(NamedTuple):
+    """Both are means over the validation clips."""
+
+    loss: float
+    """The training loss, at the full KL weight, without teacher forcing."""
+    scores: dict[str, float | None]
+    """Each head's first metric, as `"head.metric"`, for one forecast from the context alone."""
+
+
+class Validator:
+    """Validates a learner's model, in the precision that it trains in."""
+
+    def __init__(self, learner: Learner, dataset: Dataset) -> None:
+        self.learner, graph = learner, learner.graph
+        self.clips = Clips(dataset, "val", graph.window())
+        self.objective = Objective(graph, learner.spec)
+        self.metrics = {
+            head: dict([item for item in found.items() if not isinstance(item[1], PairMetric)][:1])
+            for head, found in make_metrics(learner.spec, graph, validation=True).items()
+        }
+
+    @torch.no_grad()
+    def __call__(self) -> Validation:
+        """Validate the present weights."""
+        learner = self.learner
+        spec, team, hardware = learner.spec, learner.team, learner.hardware
+        graph, total = learner.graph.eval(), 0.0
+        scorer = Scorer(
+            graph, hardware, self.metrics, {}, graph.horizon, 1, spec.eval.batch_size, False
+        )
+        for batch, noise in own_batches(spec, self.clips, team, hardware):
+            with hardware.running(graph):
+                loss, _ = self.objective(batch, noise, spec.train.kl_weight)
+            total += len(noise.keys) * float(loss)
+            scorer.add(batch, noise)
+        scorer.pool(team)
+        scores = {
+            f"{head}.{name}": tally.result(graph.results[head], {}, best=False)["mean"]
+            for (_, head, name), tally in scorer.tallies.items()
+        }
+        return Validation(sum(team.gather(total)) / clip_count(spec, self.clips), scores)
