@@ -4,11 +4,14 @@ import gc
 
 import pytest
 import torch
+from torch import nn
 
 from helpers import TINY, assert_same_gradients, gradients, model_and_batch
+from vpcore import layers
 from vpcore.components import Batch
 from vpcore.data import move
 from vpcore.engine import Hardware, shared_kernels
+from vpcore.engine.detours import detour
 from vpcore.graph import Noise, Objective
 
 NOISE = Noise.of(0, 0, range(2))
@@ -34,11 +37,63 @@ def test_shared_kernels_give_the_plain_loss_and_gradients(family, pixels, monkey
     assert_same_gradients(found, wanted, 1e-3)
 
 
+def assert_same_function(fast, plain, module, *inputs):
+    sources = [*module.parameters(), *inputs]
+    found, wanted = fast(*inputs), plain(*inputs)
+    torch.testing.assert_close(found, wanted)
+    pull = torch.randn_like(wanted)
+    torch.testing.assert_close(*(torch.autograd.grad(y, sources, pull) for y in (found, wanted)))
+
+
+@pytest.mark.parametrize("batch", [(), (1,), (3,)])
+@pytest.mark.parametrize(
+    "layer",
+    [
+        nn.Conv2d(6, 6, 5, padding=2, groups=6),
+        nn.Conv2d(6, 6, (7, 3), padding=(9, 1), dilation=(3, 2), groups=6, bias=False),
+        nn.Conv2d(6, 6, 4, groups=6),
+        nn.Conv2d(256, 5, 1),
+        nn.Conv2d(8, 5, (6, 9)),
+        nn.Conv2d(32, 5, 3),
+    ],
+    ids=str,
+)
+def test_a_detour_gives_the_convolutions_own_output_and_gradients(layer, batch):
+    x = torch.randn(*batch, layer.in_channels, 6, 9, dtype=torch.float64, requires_grad=True)
+    assert_same_function(detour(layer.double()), layer, layer, x)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (3, 4)])
+@pytest.mark.parametrize(
+    ("ours", "theirs", "geometry"),
+    [
+        (nn.Conv2d, nn.Conv2d, (3, 2, 1)),
+        (layers.UpConv, nn.ConvTranspose2d, (4, 2, 1)),
+        (layers.UpConv, nn.ConvTranspose2d, ((4, 2),)),
+    ],
+)
+def test_an_input_that_is_held_still_gives_what_its_copies_would(ours, theirs, geometry, size):
+    conv = ours(5, 4, *geometry).double()
+    moving, held = (
+        torch.randn(2, steps, channels, *size, dtype=torch.float64, requires_grad=True)
+        for steps, channels in ((3, 2), (1, 3))
+    )
+
+    def fast(moving, held):
+        return layers.Framewise(conv)(moving, held.expand(-1, 3, -1, -1, -1))
+
+    def plain(moving, held):
+        steps = [torch.cat([step, held[:, 0]], 1) for step in moving.unbind(1)]
+        return torch.stack([theirs.forward(conv, step) for step in steps], 1)
+
+    assert_same_function(fast, plain, conv, moving, held)
+
+
 def test_a_step_leaves_no_kernel_behind():
     spec, graph, batch = model_and_batch("mspred")
     step(Hardware(torch.device("cpu"), torch.float32), spec, graph, batch)
     gc.collect()
-    assert not [item for item in gc.get_objects() if type(item) is shared_kernels._Kernel]
+    assert not [item for item in gc.get_objects() if type(item) is shared_kernels.Kernel]
 
 
 @pytest.mark.parametrize("family", TINY)

@@ -160,7 +160,10 @@ def test_nodes_outside_a_loop_run_once_for_all_their_steps():
     )
     spec, graph, _ = model_and_batch("svg-lp")
     calls = [call.task for call in graph.plan(Objective(graph, spec).request(1.0)).calls]
-    assert len(calls) == len(set(calls))
+    # A node that reads a frozen skip gets the context in one call, and the future in another.
+    for task in calls:
+        frozen = any(wire.last for wire in graph.topology.vertices[task.vertex].wires)
+        assert calls.count(task) == 1 + frozen
 
 
 def test_all_samples_share_one_pass_over_the_context():

@@ -10,7 +10,7 @@ from functools import cache
 import attrs
 import torch
 
-from vpcore.engine.shared_kernels import shared_kernels
+from vpcore.engine.rerouting import rerouted
 from vpcore.errors import UserError
 from vpcore.graph import Graph
 
@@ -54,8 +54,8 @@ class Hardware:
         with ExitStack() as stack:
             if self.dtype != torch.float32:
                 stack.enter_context(torch.autocast(self.device.type, self.dtype))
-            if self.device.type == "cpu" and torch.backends.mkldnn.is_available() and not plain:
-                stack.enter_context(shared_kernels(graph, self.dtype))
+            if self.device.type == "cpu" and _onednn_takes(self.dtype) and not plain:
+                stack.enter_context(rerouted(graph, self.dtype))
             yield
 
 
@@ -64,6 +64,13 @@ def _native_bfloat16(kind: str) -> bool:
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     abilities = torch.cpu.get_capabilities()
     return kind == "cpu" and any(abilities.get(name) for name in ("avx512_bf16", "amx_bf16"))
+
+
+def _onednn_takes(dtype: torch.dtype) -> bool:
+    return bool(
+        torch.backends.mkldnn.is_available()
+        and (dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    )
 
 
 @cache

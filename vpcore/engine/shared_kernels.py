@@ -6,40 +6,17 @@ packed once for a step, and their gradient is computed from many ticks at a time
 ordinary `nn.Conv2d`, and get this from outside.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from vpcore.components import Latent, Predictor
-from vpcore.graph import Graph
-
 PIXELS_FOR_A_GRADIENT = 8192
 """Ticks wait until they have this many pixels together; more would only cost memory."""
 
 
-@contextmanager
-def shared_kernels(graph: Graph, dtype: torch.dtype) -> Iterator[None]:
-    """Route the plain convolutions of predictors and latent models through a `_Kernel`."""
-    nodes = [node for node in graph.nodes.values() if isinstance(node, Predictor | Latent)]
-    convs = {layer for node in nodes for layer in node.modules() if _is_plain(layer)}
-    kernels = {conv: _Kernel(conv, dtype) for conv in convs}
-    # Another thread may be forecasting with the same model, and have put its kernels there.
-    ours = [
-        conv for conv in convs if vars(conv).setdefault("forward", kernels[conv]) is kernels[conv]
-    ]
-    try:
-        yield
-    finally:
-        for conv in ours:
-            # The link's backward node holds the kernel, and Python cannot collect that cycle.
-            vars(conv).pop("forward").link = None
-
-
-def _is_plain(layer: Any) -> bool:
+def can_share(layer: Any) -> bool:
     """Whether it keeps the map's size, so that its input gradient is a convolution too."""
     return (
         type(layer) is nn.Conv2d
@@ -53,7 +30,7 @@ def _dense(x: Tensor, dtype: torch.dtype) -> Tensor:
     return x.to(dtype).contiguous(memory_format=torch.channels_last)
 
 
-class _Kernel:
+class Kernel:
     """One convolution, for the length of one forward and backward pass."""
 
     def __init__(self, conv: Any, dtype: torch.dtype) -> None:
@@ -122,7 +99,7 @@ class _Collect(torch.autograd.Function):
     """Upstream of every use of a kernel, so autograd reaches it after the last one's backward."""
 
     @staticmethod
-    def forward(ctx: Any, kernel: _Kernel, weight: Tensor, bias: Tensor | None) -> Tensor:
+    def forward(ctx: Any, kernel: Kernel, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.kernel = kernel
         ctx.set_materialize_grads(False)
         return weight.new_empty(0)
@@ -138,7 +115,7 @@ class _Collect(torch.autograd.Function):
 
 class _Convolve(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, kernel: _Kernel, x: Tensor, link: Tensor) -> Tensor:
+    def forward(ctx: Any, kernel: Kernel, x: Tensor, link: Tensor) -> Tensor:
         ctx.kernel = kernel
         ctx.save_for_backward(x)
         return kernel.convolve(x, backward=False)

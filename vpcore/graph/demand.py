@@ -71,6 +71,12 @@ class Demand:
         lookahead = self.topology.vertices[task.vertex].lookahead
         return task.job == "forecast" or (task.job == "posterior" and lookahead == "clip")
 
+    def freezes(self, task: Task) -> bool:
+        """Whether an argument stays the same from the last context frame on."""
+        return task.job == "apply" and any(
+            w.last for w in self.topology.vertices[task.vertex].wires
+        )
+
     def previous(self, task: Task, tick: int) -> Ref | None:
         """The tick that must run before this one."""
         if task.job not in ("prepare", "advance", "forecast", "prior", "posterior"):

@@ -140,6 +140,9 @@ class _Scheduler:
         while pending and self.done.issuperset(needs.sources((task, pending[0]))):
             if task.job == "draw" and pending[0] >= 0 and not samples:
                 break
+            # In a call of its own, what a `last:` wire gives is the same at every tick.
+            if ticks and pending[0] == 0 and needs.demand.freezes(task):
+                break
             if (
                 whole
                 and ticks

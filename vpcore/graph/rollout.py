@@ -82,6 +82,9 @@ class Rollout:
         """The values of these steps, as one sequence."""
         found = [self._values[ref.task, ref.tick][ref.port] for ref in series]
         first, _ = found[0]
+        if len(series) > 1 and all(ref == series[0] for ref in series):
+            held = first.step(found[0][1]).unsqueeze(1)
+            return held.expand(-1, len(series), *held.shape[2:])
         in_order = all(block is first and step == i for i, (block, step) in enumerate(found))
         if in_order and len(found) == first.values.shape[1]:
             return first.values

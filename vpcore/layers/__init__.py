@@ -4,8 +4,8 @@ from vpcore.layers.blocks import Activation, Norm, UpConv, activation, conv_bloc
 from vpcore.layers.cells import full_precision, scan, scan_stack, without_autocast
 from vpcore.layers.lstm import ConvLSTMCell, lstm_gates
 from vpcore.layers.motion import warp
+from vpcore.layers.sequential import Framewise
 from vpcore.layers.time import (
-    Framewise,
     StepBatchNorm,
     channels_to_time,
     fold,

@@ -16,9 +16,16 @@ class UpConv(nn.ConvTranspose2d):
     """A transposed convolution that adds its bias itself: oneDNN is slow to get that gradient."""
 
     def forward(self, x: Tensor, output_size: list[int] | None = None) -> Tensor:
-        geometry: Any = self.stride, self.padding, self.output_padding, self.groups, self.dilation
-        y = functional.conv_transpose2d(x, self.weight, None, *geometry)
+        y = self.unbiased(x, self.weight)
         return y if self.bias is None else y.add_(self.bias.to(y.dtype)[:, None, None])
+
+    def unbiased(self, x: Tensor, weight: Tensor) -> Tensor:
+        """The convolution alone, with these weights."""
+        geometry: Any = self.stride, self.padding, self.output_padding, self.groups, self.dilation
+        if x.shape[2:] == (1, 1) and geometry[1:] == ((0, 0), (0, 0), 1, (1, 1)):
+            spread = weight.movedim(1, -1)  # one pixel to a map: far faster as a matrix product
+            return (x.flatten(1) @ spread.flatten(1)).unflatten(1, spread.shape[1:]).movedim(-1, 1)
+        return functional.conv_transpose2d(x, weight, None, *geometry)
 
 
 def norm(kind: Norm, channels: int) -> list[nn.Module]:

@@ -77,15 +77,3 @@ class StepBatchNorm(nn.BatchNorm2d):
         if not self.training or steps == 1:
             return normalise(x)
         return torch.cat([normalise(step) for step in x.chunk(steps)])
-
-
-class Framewise(nn.Sequential):
-    """Ordinary layers, applied to every step of a sequence at once."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        """`[batch, time, ...]` to `[batch, time, ...]`."""
-        steps = x.shape[1]
-        x = fold(x)
-        for layer in self:
-            x = layer(x, steps) if isinstance(layer, StepBatchNorm) else layer(x)
-        return unfold(x, steps)

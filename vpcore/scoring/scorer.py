@@ -82,7 +82,9 @@ class Scorer:
             counts[head] = None if lengths is None else lengths >= topology.context + times[-1]
         for head, mean in self.means.items():
             last = graph.expected(head, batch.streams[topology.heads[head]], [0])
-            for name, forecast in trivial_forecasts(last, mean.to(last.device), self.horizon).items():
+            for name, forecast in trivial_forecasts(
+                last, mean.to(last.device), self.horizon
+            ).items():
                 trivial[name][head] = forecast
         targets = {
             (head, name): metric.prepare(truth[head])

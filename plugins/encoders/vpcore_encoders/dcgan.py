@@ -63,4 +63,4 @@ class DcganStage(Stage):
         self.output = features(width, 2 * rows, 2 * columns)
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        return self.layers(layers.join(*inputs))
+        return self.layers(*inputs)

@@ -89,4 +89,4 @@ class VggStage(Stage):
         self.output = features(width, rows, columns)
 
     def forward(self, first: Tensor, *others: Tensor) -> Tensor:
-        return self.layers(layers.join(self.grow(first), *others))
+        return self.layers(self.grow(first), *others)

@@ -49,4 +49,4 @@ class DenseHead(Head):
         self.output = features(channels, rows << count, columns << count)
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        return self.layers(layers.join(*inputs))
+        return self.layers(*inputs)

@@ -51,11 +51,9 @@ class FrameHead(Head):
         self.result = attrs.evolve(stream, shape=(channels, *stream.shape[1:]))
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        x = layers.join(*inputs)
+        x = self.layer(*inputs) if self.options.project else self.expected(layers.join(*inputs))
         # bfloat16 has too few values between 0.5 and 1 for an 8-bit picture.
-        return self.squash(
-            layers.full_precision(self.layer(x) if self.options.project else self.expected(x))
-        )
+        return self.squash(layers.full_precision(x))
 
     def expected(self, truth: Tensor) -> Tensor:
         if not self.options.channels:

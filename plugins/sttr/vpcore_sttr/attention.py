@@ -61,8 +61,11 @@ class Attention(nn.Module):
 
     def forward(self, x: Tensor, *, causal: bool) -> Tensor:
         parts = self.project(x.flatten(0, 1)).unflatten(-1, (3, self.heads, -1))
+        # On a CPU the backward pass is several times slower in bfloat16.
+        parts = layers.full_precision(parts) if x.is_cpu else parts
         query, key, value = (part.transpose(1, 2) for part in parts.unbind(2))
-        mixed = functional.scaled_dot_product_attention(query, key, value, is_causal=causal)
+        with layers.without_autocast(x):
+            mixed = functional.scaled_dot_product_attention(query, key, value, is_causal=causal)
         return self.merge(mixed.transpose(1, 2).flatten(2)).unflatten(0, (-1, x.shape[1]))
 
 

@@ -1,0 +1,51 @@
+"""Ordinary layers, applied to sequences."""
+
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+from vpcore.layers.blocks import UpConv
+from vpcore.layers.time import StepBatchNorm, fold, join, unfold
+
+
+class Framewise(nn.Sequential):
+    """Ordinary layers, applied to every step of a sequence at once."""
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        """`[batch, time, ...]` to `[batch, time, ...]`. Several inputs are put side by side."""
+        steps, rest = inputs[0].shape[1], list(self)
+        if (
+            len(inputs) == 2
+            and steps > 1
+            and inputs[1].stride(1) == 0
+            and rest
+            and _splits(rest[0])
+        ):
+            x = _beside_held(rest.pop(0), *inputs)
+        else:
+            x = fold(join(*inputs))
+        for layer in rest:
+            x = layer(x, steps) if isinstance(layer, StepBatchNorm) else layer(x)
+        return unfold(x, steps)
+
+
+def _splits(layer: Any) -> bool:
+    plain = type(layer) in (nn.Conv2d, UpConv)
+    return plain and layer.groups == 1 and layer.padding_mode == "zeros"
+
+
+def _beside_held(conv: Any, moving: Tensor, held: Tensor) -> Tensor:
+    """Convolve an input that is the same at every step, such as a frozen skip, only once."""
+    transposed = isinstance(conv, UpConv)
+    weights = conv.weight.split([moving.shape[2], held.shape[2]], dim=0 if transposed else 1)
+    each, once = (
+        conv.unbiased(x, weight)
+        if transposed
+        else functional.conv2d(x, weight, None, conv.stride, conv.padding, conv.dilation)
+        for x, weight in zip((fold(moving), held[:, 0].to(moving.dtype)), weights, strict=True)
+    )
+    if conv.bias is not None:
+        once = once + conv.bias.to(once.dtype)[:, None, None]
+    total = each.movedim(1, -1).unflatten(0, (moving.shape[1], -1)) + once.movedim(1, -1)
+    return total.flatten(0, 1).movedim(-1, 1)
