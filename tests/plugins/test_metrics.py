@@ -189,3 +189,11 @@ def test_lpips_without_weights_stops_eval_at_once_but_not_training():
     run = vpcore.train(TINY["video-small"], overrides=keys | {"data.size": [32, 32]})
     with pytest.raises(UserError, match=r"nowhere\.pth"):
         vpcore.evaluate(run)
+
+
+def test_contrast_error_minds_blur_but_not_where_an_edge_lies_in_its_block():
+    edge, moved = torch.zeros(2, 1, 4, 4)
+    edge[..., 1:], moved[..., 3:] = 1, 1
+    assert score("contrast_error", moved, edge) == 0
+    flat = torch.full_like(edge, 0.75)
+    assert score("contrast_error", flat, edge) == pytest.approx(0.5, abs=0.005)

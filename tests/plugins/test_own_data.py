@@ -173,6 +173,22 @@ def test_masks_find_their_frames_and_keep_their_ids(frames, masks):
     assert (np.delete(labels, 11, axis=0) == -1).all() and len(dataset.streams["masks"].names) == 4
 
 
+@pytest.mark.parametrize("view", [0, 1, 6, 77, 1023])
+def test_jitter_moves_masks_with_their_frames_and_leaves_scored_clips_alone(view):
+    ids = np.random.default_rng(0).integers(0, 2, (40, 56), np.uint8)
+    for name in "abc":
+        save_frames(f"data/{name}/images", [100 + 20 * ids] * 4)
+        save_frames(f"data/{name}/masks", [ids] * 4)
+    plain, varied = opened(Videos, "data"), opened(Videos, "data", flip=True, jitter=True)
+    before = plain.batch("train", [0], WINDOW).streams["video"]
+    frames, masks = varied.batch("train", [view], WINDOW).streams.values()
+    assert torch.equal(frames, before) == (view == 0)
+    assert torch.equal((frames > frames.min()).flatten(), (masks == 1).flatten())
+    for split in ("val", "test"):
+        assert varied.size(split, WINDOW) == plain.size(split, WINDOW)
+        assert torch.equal(varied.batch(split, [0], WINDOW).streams["video"], before)
+
+
 def test_real_masks_train_a_segmentation_head(real_data, cli):
     cli("init", real_data / "masks" / "chair", "--set", "data.size=[32, 48]")
     assert tomllib.loads(Path("spec.toml").read_text())["data"]["horizon"] == 3

@@ -13,6 +13,7 @@ def vpcore_metrics() -> dict[str, str]:
         "mse_sum": "vpcore_metrics.errors:MseSum",
         "mae_sum": "vpcore_metrics.errors:MaeSum",
         "mse_blurred": "vpcore_metrics.errors:MseBlurred",
+        "contrast_error": "vpcore_metrics.contrast:ContrastError",
         "psnr": "vpcore_metrics.errors:Psnr",
         "ssim": "vpcore_metrics.ssim:Ssim",
         "ssim_vpsuite": "vpcore_metrics.ssim:SsimVpsuite",

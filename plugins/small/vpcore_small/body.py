@@ -1,4 +1,4 @@
-"""The U-Net that the frame models share."""
+"""The layers of the U-Net."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -14,9 +14,9 @@ def conv(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
     return nn.Sequential(nn.Conv2d(inputs, outputs, 3, stride, 1), nn.LeakyReLU(0.2, inplace=True))
 
 
-def faint(inputs: int, outputs: int, kernel: int = 1) -> nn.Conv2d:
+def faint(inputs: int, outputs: int) -> nn.Conv2d:
     """An output layer that starts near zero."""
-    layer = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2)
+    layer = nn.Conv2d(inputs, outputs, 1)
     for parameter in layer.parameters():
         parameter.data *= 0.02
     return layer

@@ -5,13 +5,11 @@ import math
 import attrs
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from vpcore import UserError, layers
 from vpcore.bounds import Count, Depth
 from vpcore.components import DirectPredictor, Site
 from vpcore.signals import features
-from vpcore_small.body import faint
 from vpcore_small.tracking import Scene, take_apart
 
 PIXELS_A_UNIT = 4.0
@@ -28,7 +26,7 @@ class Sprites(DirectPredictor):
 
     @attrs.frozen(kw_only=True)
     class Options:
-        layers: Depth = 3
+        count: Depth = 3
         """The most things that move, each in its own way."""
         rounds: Depth = 2
         """How often each layer is fitted."""
@@ -43,7 +41,7 @@ class Sprites(DirectPredictor):
             raise UserError("needs three frames of context. Raise data.context.")
         self.output = features(*site.maps())
         self.options, self.block, self.steps = options, site.horizon, site.horizon
-        channels, width = self.output.channels, options.width
+        width = options.width
         self.enter = nn.Linear(2 * (site.context + 2 + 2 * OCTAVES) + 1, width)
         self.blocks = nn.ModuleList(
             nn.Sequential(
@@ -56,9 +54,10 @@ class Sprites(DirectPredictor):
         self.leave.weight.data *= 0.02
 
     def forecast(self, context: Tensor, steps: int) -> Tensor:
-        with torch.no_grad(), layers.without_autocast(context):
-            scene = take_apart(context.contiguous(), self.options.layers, self.options.rounds)
         with layers.without_autocast(context):
+            scene = take_apart(
+                context.detach().contiguous(), self.options.count, self.options.rounds
+            )
             x = self.enter(_describe(scene))
             for block in self.blocks:
                 x = x + block(x)
@@ -75,7 +74,7 @@ class Sprites(DirectPredictor):
 
 
 def _describe(scene: Scene) -> Tensor:
-    """`[batch, layers, axes, features]`: place, extent and moves on that axis, then on the other."""
+    """`[batch, layers, axes, features]`: place, extent and moves on that axis, then the other."""
     mass = scene.sprites.abs().sum(2) + 1e-9
     axes = []
     for profile, moves in zip((mass.sum(3), mass.sum(2)), scene.moves.unbind(3), strict=True):
@@ -94,7 +93,6 @@ def _describe(scene: Scene) -> Tensor:
 
 def _shifter(shift: Tensor, spread: Tensor, side: int) -> Tensor:
     """`[..., to, from]`: the chance that a pixel goes from one place to another."""
-    gaps = torch.arange(1 - side, side, device=shift.device)
-    edges = (torch.arange(0.5 - side, side, device=shift.device) - shift[..., None]) / spread[..., None]
-    chance = edges.clamp(-15, 15).sigmoid().diff()
+    edges = torch.arange(0.5 - side, side, device=shift.device)
+    chance = ((edges - shift[..., None]) / spread[..., None]).clamp(-15, 15).sigmoid().diff()
     return chance.unfold(-1, side, 1).flip(-1)

@@ -36,9 +36,14 @@ def take_apart(clip: Tensor, count: int, rounds: int) -> Scene:
             found[layer] = _typical(_rolled(rest, -track))[:, None], track
             rest = rest - _rolled(*found[layer])
     sprites, tracks = zip(*found.values(), strict=True)
-    moves = torch.stack(tracks, dim=1).diff(dim=2).unbind(-1)
-    nearest = [(d + side // 2) % side - side // 2 for d, side in zip(moves, clip.shape[3:])]
-    return Scene(background, torch.cat(sprites, dim=1), torch.stack(nearest, dim=-1))
+    down, right = torch.stack(tracks, dim=1).diff(dim=2).unbind(-1)
+    moves = torch.stack([_shortest(down, clip.shape[3]), _shortest(right, clip.shape[4])], dim=-1)
+    return Scene(background, torch.cat(sprites, dim=1), moves)
+
+
+def _shortest(shift: Tensor, side: int) -> Tensor:
+    """Shifts go around the edges, so `side - 1` to the right is 1 to the left."""
+    return (shift + side // 2) % side - side // 2
 
 
 def _best_match(clip: Tensor, sprite: Tensor) -> Tensor:
@@ -61,7 +66,7 @@ def _rolled(pictures: Tensor, shifts: Tensor) -> Tensor:
 
 
 def _typical(x: Tensor) -> Tensor:
-    """About the median over time, from medians of three, at a tenth of the cost of the exact one."""
+    """About the median over time, from medians of three, at a tenth of the exact one's cost."""
     while (length := x.shape[1]) > 2:
         kept = 1 if length == 3 else (length + 1) // 2
         a, b, c = (x.narrow(1, start, kept) for start in (0, (length - kept) // 2, length - kept))

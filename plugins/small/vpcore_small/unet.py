@@ -9,53 +9,63 @@ from vpcore import UserError, layers
 from vpcore.bounds import Count
 from vpcore.components import DirectPredictor, Site
 from vpcore.signals import features
-from vpcore_small.body import Body, faint
+from vpcore_small.body import Body, Residual, faint
 
-PIXELS_A_UNIT = 4.0
-"""Flows are this many times the network's output, so that they learn as fast as intensities."""
+STRIDE = 4
+"""The network works on cells of this many pixels a side. All finer detail is the last frame's."""
 CHANGE_GAIN = 4.0
 """Differences between frames are far smaller than the frames."""
 
 
 class UNet(DirectPredictor):
-    """Predicts every step at once: a flow that moves the last frame, and a change to add to it.
+    """Predicts every step at once: a flow that moves the last frame, and where to paint over it.
 
-    It starts as copy-last, so what it learns is a gain over that.
+    It starts near copy-last, and what it need not paint stays sharp.
     """
 
     @attrs.frozen(kw_only=True)
     class Options:
-        widths: tuple[Count, ...] = (48, 64, 96, 128, 160)
-        """Channels at half the frames' size, at a quarter, and so on."""
-        warp: bool = True
-        """Whether the last frame is moved, as well as repainted."""
+        widths: tuple[Count, ...] = (64, 96, 128, 160)
+        """Channels at a quarter of the frames' size, at an eighth, and so on."""
 
     @classmethod
     def multiple(cls, options: Options) -> int:
-        return 2 ** min(len(options.widths), 8)
+        return STRIDE << len(options.widths[1:8])
 
     def __init__(self, options: Options, site: Site) -> None:
         super().__init__()
         if not 1 <= len(options.widths) <= 8:
             raise UserError("needs 1 to 8 widths")
         self.output = features(*site.maps())
-        self.block = self.steps = site.horizon
-        channels, widths = self.output.channels, options.widths
-        self.enter = nn.Conv2d(site.context * channels, widths[0], 4, 2, 1)
-        self.body = Body(widths)
-        self.paint = faint(widths[0], 4 * site.horizon * channels)
-        self.move = faint(widths[0], 2 * site.horizon) if options.warp else None
+        self.block = steps = site.horizon
+        channels, width = self.output.channels, options.widths[0]
+        self.network = nn.Sequential(
+            nn.Conv2d(site.context * channels, width, 2 * STRIDE, STRIDE, STRIDE // 2),
+            Residual(width),
+            Body(options.widths),
+        )
+        self.velocity, self.swerve = faint(width, 2), faint(width, 2 * steps)
+        self.paint, self.cover = faint(width, 4 * steps * channels), faint(width, steps)
 
     def forecast(self, context: Tensor, steps: int) -> Tensor:
-        last = context[:, -1:]
+        last, channels = context[:, -1:], context.shape[2]
         stacked = torch.cat([CHANGE_GAIN * (context[:, :-1] - last), 2 * last - 1], dim=1)
-        x = self.body(self.enter(layers.time_to_channels(stacked)))
-        change = functional.pixel_shuffle(self.paint(x), 2).unflatten(1, (self.steps, -1))[
-            :, :steps
-        ]
-        if self.move is None:
-            return last + change
-        flows = functional.interpolate(
-            PIXELS_A_UNIT * self.move(x)[:, : 2 * steps], scale_factor=2, mode="bilinear"
+        x = self.network(layers.time_to_channels(stacked))
+        velocity, swerve, paint, cover = (
+            layers.full_precision(layer(x))
+            for layer in (self.velocity, self.swerve, self.paint, self.cover)
         )
-        return layers.warp(last[:, 0], flows, "border").unflatten(1, (steps, -1)) + change
+        flows = (2 * velocity[:, None] + swerve.unflatten(1, (-1, 2))[:, :steps]).cumsum(1)
+        moved = layers.warp(last[:, 0], _enlarged(flows.flatten(1, 2), STRIDE), "border")
+        # What is uncovered is likely to look as that place did before.
+        ground = _enlarged(functional.avg_pool2d(context.mean(1), STRIDE), STRIDE)
+        paint = _enlarged(functional.pixel_shuffle(paint, 2)[:, : steps * channels], STRIDE // 2)
+        return torch.lerp(
+            moved.unflatten(1, (steps, channels)),
+            ground[:, None] + paint.unflatten(1, (steps, channels)),
+            _enlarged((4 * cover[:, :steps] - 3).sigmoid(), STRIDE)[:, :, None],
+        )
+
+
+def _enlarged(x: Tensor, factor: int) -> Tensor:
+    return functional.interpolate(x, scale_factor=factor, mode="bilinear")

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import attrs
+import numpy as np
 
 from vpcore import UserError
 from vpcore.components import DataOptions, Survey
@@ -14,7 +15,7 @@ from vpcore.errors import some
 from vpcore.media import files
 from vpcore.signals import Signal
 from vpcore_datasets.opening import data_path, for_each
-from vpcore_datasets.own import labels
+from vpcore_datasets.own import jitter, labels
 from vpcore_datasets.own.base import OTHER_DATA, Own, default_size, name_in
 from vpcore_datasets.own.footage import Footage, find_footage
 from vpcore_datasets.recordings import Recording
@@ -37,6 +38,8 @@ class Videos(Own):
         """Grey or colour; by default grey if no clip has colour."""
         flip: bool = False
         """Whether training clips are also mirrored. Not with keypoints, whose sides are unknown."""
+        jitter: bool = False
+        """Whether training clips are also shifted and lit differently. Not with keypoints."""
         labels: bool = True
         """Whether to look for masks and keypoints."""
 
@@ -81,13 +84,22 @@ class Videos(Own):
                 self.streams[name] = own
                 for clip, array in zip(streams, arrays, strict=True):
                     clip[name] = array
-        self.views = 1 + (options.flip and "joints" not in self.streams)
+        if "joints" not in self.streams:
+            self.views = jitter.VIEWS if options.jitter else 1 + options.flip
         self.divide(
             [
                 Recording.whole(name_in(root, clip.path), own)
                 for clip, own in zip(self.footage, streams, strict=True)
             ]
         )
+
+    def viewed(self, stream: str, clip: np.ndarray, view: int) -> np.ndarray:
+        if self.options.flip and view % 2:
+            clip = super().viewed(stream, clip, view)
+        if not self.options.jitter:
+            return clip
+        clip = jitter.shifted(clip, view)
+        return jitter.relit(clip, view) if stream == "video" else clip
 
     def survey(self) -> Survey:
         signal = self.streams["video"]
