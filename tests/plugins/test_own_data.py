@@ -175,8 +175,7 @@ def test_masks_find_their_frames_and_keep_their_ids(frames, masks):
 
 @pytest.mark.parametrize("view", [0, 1, 6, 77, 1023])
 def test_jitter_moves_masks_with_their_frames_and_leaves_scored_clips_alone(view):
-    ids = np.random.default_rng(0).integers(0, 2, (40, 56), np.uint8)
-    for name in "abc":
+    for name, ids in enumerate(np.random.default_rng(0).integers(0, 2, (3, 40, 56), np.uint8)):
         save_frames(f"data/{name}/images", [100 + 20 * ids] * 4)
         save_frames(f"data/{name}/masks", [ids] * 4)
     plain, varied = opened(Videos, "data"), opened(Videos, "data", flip=True, jitter=True)
@@ -186,7 +185,8 @@ def test_jitter_moves_masks_with_their_frames_and_leaves_scored_clips_alone(view
     assert torch.equal((frames > frames.min()).flatten(), (masks == 1).flatten())
     for split in ("val", "test"):
         assert varied.size(split, WINDOW) == plain.size(split, WINDOW)
-        assert torch.equal(varied.batch(split, [0], WINDOW).streams["video"], before)
+        scored = (data.batch(split, [0], WINDOW).streams["video"] for data in (plain, varied))
+        assert torch.equal(*scored)
 
 
 def test_real_masks_train_a_segmentation_head(real_data, cli):

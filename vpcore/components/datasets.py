@@ -85,6 +85,8 @@ class Dataset(Component, ABC):
     """Which of `path`, `size`, `fps`, `layout` and `range` it reads. The others are refused."""
 
     streams: dict[str, Signal]
+    views = 1
+    """In how many ways each training clip is shown, such as mirrored. `size` counts them all."""
     notes: Sequence[str] = ()
     """What a reader of the scores must know, such as that the set is partial."""
 

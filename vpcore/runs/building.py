@@ -118,6 +118,7 @@ def _count_clips(spec: Spec, dataset: Dataset, graph: Graph) -> dict[str, int]:
         Clips(dataset, "test", graph.window(spec.eval.horizon)),
     ]
     sizes: dict[str, int] = {clips.split: clips.size for clips in splits}
+    sizes["train"] //= dataset.views
     splits[0].batch([0])
     for clips in splits:
         if note := clips.left_out:

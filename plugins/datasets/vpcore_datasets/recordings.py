@@ -61,8 +61,6 @@ class Recorded(Dataset):
     """`__init__` sets `recordings`, as well as `streams`."""
 
     recordings: dict[Split, list[Recording]]
-    views = 1
-    """In how many ways each training clip is shown."""
 
     def __init__(self, options: Any, facts: Mapping[str, Any]) -> None:
         super().__init__(options, facts)
