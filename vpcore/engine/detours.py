@@ -25,17 +25,11 @@ def detour(layer: Any) -> Callable[[Tensor], Tensor] | None:
     if type(layer) is not nn.Conv2d or layer.padding_mode != "zeros" or layer.stride != (1, 1):
         return None
     if layer.groups == layer.in_channels == layer.out_channels > 1:
-        large = max(layer.kernel_size) > LONGEST_FAST_KERNEL and layer.padding not in (
-            "same",
-            "valid",
-        )
+        large = max(layer.kernel_size) > LONGEST_FAST_KERNEL and type(layer.padding) is tuple
         return partial(_large_depthwise, layer) if large else None
-    long = layer.weight[0].numel() >= SHORTEST_PRODUCT
-    return (
-        partial(_as_product, layer)
-        if long and (layer.padding, layer.groups) == ((0, 0), 1)
-        else None
-    )
+    if (layer.padding, layer.groups) == ((0, 0), 1) and layer.weight[0].numel() >= SHORTEST_PRODUCT:
+        return partial(_as_product, layer)
+    return None
 
 
 def _norm_in_float32(norm: nn.GroupNorm, x: Tensor) -> Tensor:

@@ -6,14 +6,19 @@ packed once for a step, and their gradient is computed from many ticks at a time
 ordinary `nn.Conv2d`, and get this from outside.
 """
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from vpcore.engine import winograd
+
 PIXELS_FOR_A_GRADIENT = 8192
 """Ticks wait until they have this many pixels together; more would only cost memory."""
+FEWEST_TILES = 16
+"""With fewer at a tick, Winograd's larger weights take longer to read than they save."""
 
 
 def can_share(layer: Any) -> bool:
@@ -40,6 +45,8 @@ class Kernel:
         self.waiting: list[tuple[Tensor, Tensor]] = []
         self.gradients: list[Tensor] = []
         self.link: Tensor | None = None
+        self.may_tile = winograd.suits(conv, dtype)
+        self.tiled: winograd.Winograd | None = None
 
     @cached_property
     def weight(self) -> Tensor:
@@ -50,11 +57,31 @@ class Kernel:
             return nn.Conv2d.forward(self.conv, x)
         x = _dense(x, self.dtype)
         if not torch.is_grad_enabled():
-            return self.convolve(x, backward=False)
+            return self.forward(x)
         if self.link is None:
             self.link = _Collect.apply(self, self.conv.weight, self.conv.bias)
         output: Tensor = _Convolve.apply(self, x, self.link)
         return output
+
+    def tiled_for(self, x: Tensor) -> winograd.Winograd | None:
+        """The convolution in Winograd's form, if that is faster for this input."""
+        if not self.may_tile or winograd.count_tiles(self.conv, x) < FEWEST_TILES:
+            return None
+        self.tiled = self.tiled or winograd.Winograd(self.conv, self.weight)
+        return self.tiled
+
+    def forward(self, x: Tensor) -> Tensor:
+        if tiled := self.tiled_for(x):
+            return tiled(x, self.conv.bias)
+        return self.convolve(x, backward=False)
+
+    def backward(self, x: Tensor, gradient: Tensor, of_x: bool, of_weight: bool) -> Tensor | None:
+        """Take a tick's share of the weight and bias gradients, and return the input's."""
+        if tiled := self.tiled_for(x):
+            return tiled.backward(x, gradient)
+        if of_weight:
+            self.record(x, gradient)
+        return self.convolve(gradient, backward=True) if of_x else None
 
     def convolve(self, x: Tensor, *, backward: bool) -> Tensor:
         onednn = torch.ops.mkldnn
@@ -89,8 +116,11 @@ class Kernel:
             gradient, x, self.weight, [len(self.weight)], [1, 1], self.geometry[0], [1, 1], False,
             [0, 0], 1, wanted,
         )[1 : 1 + sum(wanted)]  # fmt: skip
+        self.add(found)
+
+    def add(self, found: Sequence[Tensor]) -> None:
         if self.gradients:
-            torch._foreach_add_(self.gradients, found)
+            torch._foreach_add_(self.gradients, list(found))
         else:
             self.gradients = [part.float() for part in found]
 
@@ -108,8 +138,10 @@ class _Collect(torch.autograd.Function):
     def backward(ctx: Any, _: Any) -> Any:
         kernel = ctx.kernel
         kernel.settle()
+        if kernel.tiled:
+            kernel.add(kernel.tiled.gradients()[: 1 + (kernel.conv.bias is not None)])
         weight, bias = [*kernel.gradients, None, None][:2]
-        kernel.gradients, kernel.packed = [], {}
+        kernel.gradients, kernel.packed, kernel.tiled = [], {}, None
         return None, weight, bias
 
 
@@ -118,16 +150,10 @@ class _Convolve(torch.autograd.Function):
     def forward(ctx: Any, kernel: Kernel, x: Tensor, link: Tensor) -> Tensor:
         ctx.kernel = kernel
         ctx.save_for_backward(x)
-        return kernel.convolve(x, backward=False)
+        return kernel.forward(x)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
         kernel, (x,) = ctx.kernel, ctx.saved_tensors
         gradient = _dense(gradient, kernel.dtype)
-        if ctx.needs_input_grad[2]:
-            kernel.record(x, gradient)
-        return (
-            None,
-            kernel.convolve(gradient, backward=True) if ctx.needs_input_grad[1] else None,
-            None,
-        )
+        return None, kernel.backward(x, gradient, *ctx.needs_input_grad[1:]), None

@@ -3,7 +3,6 @@
 from typing import Any
 
 from torch import Tensor, nn
-from torch.nn import functional
 
 from vpcore.layers.blocks import UpConv
 from vpcore.layers.time import StepBatchNorm, fold, join, unfold
@@ -32,7 +31,7 @@ class Framewise(nn.Sequential):
 
 def _splits(layer: Any) -> bool:
     plain = type(layer) in (nn.Conv2d, UpConv)
-    return plain and layer.groups == 1 and layer.padding_mode == "zeros"
+    return plain and layer.groups == 1
 
 
 def _beside_held(conv: Any, moving: Tensor, held: Tensor) -> Tensor:
@@ -40,9 +39,7 @@ def _beside_held(conv: Any, moving: Tensor, held: Tensor) -> Tensor:
     transposed = isinstance(conv, UpConv)
     weights = conv.weight.split([moving.shape[2], held.shape[2]], dim=0 if transposed else 1)
     each, once = (
-        conv.unbiased(x, weight)
-        if transposed
-        else functional.conv2d(x, weight, None, conv.stride, conv.padding, conv.dilation)
+        conv.unbiased(x, weight) if transposed else conv._conv_forward(x, weight, None)
         for x, weight in zip((fold(moving), held[:, 0].to(moving.dtype)), weights, strict=True)
     )
     if conv.bias is not None:
