@@ -80,9 +80,12 @@ class Mixer(nn.Module):
         self.temporal = Attention(width, heads)
         self.spatial = Attention(width, heads) if joints > 1 else None
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, keep: int | None = None) -> Tensor:
+        """All steps, or only the last `keep`."""
         normed = self.norm(x)
         x = x + self.temporal(normed.transpose(1, 2), causal=self.causal).transpose(1, 2)
+        if keep:
+            x, normed = x[:, -keep:], normed[:, -keep:]
         return x if self.spatial is None else x + self.spatial(normed, causal=False)
 
 

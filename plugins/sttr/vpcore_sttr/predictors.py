@@ -54,10 +54,18 @@ class Transformer(RecurrentPredictor):
 
     def skim(self, x: Tensor, z: Tensor | None, state: State, keep: int) -> tuple[Tensor, State]:
         tokens, state = self._remember(self.tokeniser(x), state)
-        hidden = self._slide(
-            lambda span: self.blocks(self.tokeniser.placed(tokens[:, span])), tokens, keep
-        )
-        return self._steps(hidden), state
+
+        def run(span: slice, count: int) -> Tensor:
+            return self._hidden(self.tokeniser.placed(tokens[:, span]), count)
+
+        return self._steps(self._slide(run, tokens, keep)), state
+
+    def _hidden(self, x: Tensor, keep: int) -> Tensor:
+        """The blocks' last `keep` outputs. After the last attention, the others are of no use."""
+        *early, mixer, mlp = self.blocks
+        for block in early:
+            x = block(x)
+        return mlp(mixer(x, keep))
 
     def _remember(self, new: Tensor, past: Tensor | None) -> tuple[Tensor, Tensor]:
         """The past with the new steps, and what the next call needs of that."""
@@ -65,18 +73,19 @@ class Transformer(RecurrentPredictor):
         return whole, whole[:, max(0, whole.shape[1] - self.window + 1) :]
 
     def _slide(
-        self, run: Callable[[slice], Tensor], tokens: Tensor, keep: int, *, each: bool = False
+        self, run: Callable[[slice, int], Tensor], tokens: Tensor, keep: int, *, each: bool = False
     ) -> Tensor:
         """The last `keep` outputs of a causal function, each from the window that ends at its step.
 
-        Steps whose window starts at the first token share one pass, unless `each` forbids it.
+        `run` gives a span's last few outputs. Steps whose window starts at the first token share
+        one pass, unless `each` forbids it.
         """
         length = tokens.shape[1]
         first = length - keep
         shared = first if each else max(first, min(length, self.window))
-        outputs = [run(slice(0, shared))[:, first:]] if shared > first else []
+        outputs = [run(slice(0, shared), shared - first)] if shared > first else []
         for end in range(shared + 1, length + 1):
-            outputs.append(run(slice(max(0, end - self.window), end))[:, -1:])
+            outputs.append(run(slice(max(0, end - self.window), end), 1))
         return torch.cat(outputs, dim=1)
 
     def _steps(self, hidden: Tensor) -> Tensor:
@@ -113,7 +122,8 @@ class STTR(Transformer):
 
     def prepare(self, x: Tensor, state: State) -> tuple[Tensor, State]:
         tokens, state = self._remember(self.tokeniser(x), state)
-        return self._slide(lambda span: self._path(tokens[:, span]), tokens, x.shape[1]), state
+        path = self._slide(lambda span, keep: self._path(tokens[:, span], keep), tokens, x.shape[1])
+        return path, state
 
     def skim(self, x: Tensor, z: Tensor | None, state: State, keep: int) -> tuple[Tensor, State]:
         assert z is not None
@@ -125,15 +135,13 @@ class STTR(Transformer):
             self._path(tokens[:, : self.window]) if tokens.shape[1] - keep < self.window else None
         )
 
-        def run(span: slice) -> Tensor:
+        def run(span: slice, count: int) -> Tensor:
             path = self._path(tokens[:, span]) if span.start or start is None else start[:, span]
             own = samples[:, span]
-            return self.blocks(self.inject(path, own[:, -1:] if self.repeated else own))
+            return self._hidden(self.inject(path, own[:, -1:] if self.repeated else own), count)
 
-        return self._steps(self._slide(run, tokens, keep, each=self.repeated)), (
-            past_tokens,
-            past_z,
-        )
+        hidden = self._slide(run, tokens, keep, each=self.repeated)
+        return self._steps(hidden), (past_tokens, past_z)
 
-    def _path(self, tokens: Tensor) -> Tensor:
-        return self.prior_path(self.tokeniser.placed(tokens))
+    def _path(self, tokens: Tensor, keep: int | None = None) -> Tensor:
+        return self.prior_path(self.tokeniser.placed(tokens), keep)
