@@ -8,6 +8,7 @@ BENCHMARKS = [
     plumbing.reading,
     models.training,
     models.inference,
+    models.cli,
     models.memory,
     models.growth,
 ]

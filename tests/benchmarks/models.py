@@ -1,7 +1,6 @@
-"""Training, scoring, forecasting and streaming, for every family at two sizes."""
+"""Training, scoring, forecasting and streaming, through the API and the commands."""
 
-import os
-import tempfile
+import json
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +9,9 @@ import torch
 from torch.nn import functional
 
 import vpcore
-from benchmarks.timing import alternating, apart, table
-from helpers import ROOT, TINY, read_spec
+from benchmarks.cases import each_case
+from benchmarks.timing import alternating, apart, command, table
+from helpers import TINY, read_spec
 from plain_loop import plain_loss, plain_rollout
 from vpcore.data import move, open_dataset
 from vpcore.engine import Hardware, Team
@@ -22,78 +22,15 @@ from vpcore.training.optimisers import make_optimiser
 from vpcore.training.schedules import Settings
 from vpcore.training.step import Learner
 
-SMALL = ROOT / "examples" / "small-baselines"
-PER_TOKEN = {"predictor.model.form": "per_token"}
-POSES = {"data.use": "arrays", "eval.metrics": "mpjpe", "eval.milliseconds": []}
 
-
-def frames(channels, context, horizon):
-    """Arrays of noise in place of a preset's data, so that nothing need be downloaded."""
-    return {
-        "data.use": "arrays",
-        "data.context": context,
-        "data.horizon": horizon,
-        "channels": channels,
-    }
-
-
-# name: the spec, its overrides, and the batch size on a CPU. A GPU takes the preset's own.
-CASES = {
-    "small": {
-        "quickstart": ("quickstart", {}, 8),
-        "STTR": (ROOT / "examples" / "sttr-directions.toml", {}, 16),
-        **{
-            name: (SMALL / f"{name}.toml", {}, 8)
-            for name in ("convlstm", "trajgru", "predrnnpp", "phydnet", "simvp")
-        },
-        "video-small": ("video-small", frames(3, 10, 10), 8),
-        "pose-small": ("pose-small", POSES, 64),
-    },
-    "large": {
-        "MSPred": ("mspred-mmnist", {"data.use": "shapes", "data.size": [64, 64]}, 8),
-        "SVG-LP": ("svg-lp-smmnist", frames(1, 5, 10), 32),
-        "STTR": ("sttr-smmnist", frames(1, 5, 10), 16),
-        "STTR, per token": ("sttr-smmnist", frames(1, 5, 10) | PER_TOKEN, 16),
-        "ST-STTR": ("st-sttr-h36m", POSES, 2),
-        "ST-STTR, per token": ("st-sttr-h36m", POSES | PER_TOKEN, 2),
-        "ConvLSTM": ("convlstm-mmnist", frames(1, 10, 10), 2),
-        "TrajGRU": ("trajgru-mmnist", frames(1, 10, 10), 1),
-        "PredRNN++": ("predrnnpp-mmnist", frames(1, 10, 10), 1),
-        "PhyDNet": ("phydnet-mmnist", frames(1, 10, 10) | {"head.frames.loss": {}}, 8),
-        "SimVP": ("simvp-mmnist", frames(1, 10, 10), 4),
-    },
-}
-
-
-def each_case(measure):
-    """Rows for the cases that VPCORE_BENCH names, such as "large MSPred", each in a new process."""
-    for size, cases in CASES.items():
-        for name, case in cases.items():
-            if os.environ.get("VPCORE_BENCH", "") in f"{size} {name}":
-                row, peak = apart(_in_a_folder, measure, *case)
-                yield [name, size, *row, peak]
-
-
-def _in_a_folder(measure, source, keys, batch):
-    keys = (
-        {"eval.metrics": "mse"}
-        | keys
-        | ({} if torch.cuda.is_available() else {"train.batch_size": batch})
-    )
-    with tempfile.TemporaryDirectory() as folder:
-        if keys.get("data.use") == "arrays":
-            random, channels = np.random.default_rng(0), keys.pop("channels", None)
-            shape = (64, 64, channels) if channels else (22, 3)
-            values = random.integers(0, 256, (40, 40, *shape), np.uint8)
-            np.save(path := Path(folder, "clips.npy"), values if channels else values / 255)
-            keys["data.path"] = path
-        os.chdir(folder)
-        return measure(source, keys)
+def precisions():
+    """The default, and float32 if that is another."""
+    return ["auto", "float32"][: 1 + (Hardware.choose("auto", "auto").dtype != torch.float32)]
 
 
 def ceiling():
-    """GFLOP/s of a large convolution, which no model here can beat."""
-    for precision in ("auto", "float32"):
+    """GFLOP/s of a large direct convolution. Only saved arithmetic can take a model past it."""
+    for precision in precisions():
         hardware = Hardware.choose("auto", precision)
         x, weight = (
             torch.randn(shape, device=hardware.device, dtype=hardware.dtype).contiguous(
@@ -106,10 +43,7 @@ def ceiling():
 
 
 def _training(source, keys):
-    specs = [
-        read_spec(source, keys | {"train.precision": precision})
-        for precision in ("auto", "float32")
-    ]
+    specs = [read_spec(source, keys | {"train.precision": precision}) for precision in precisions()]
     dataset, options = open_dataset(specs[0], {}), specs[0].train
     learners = [Learner(spec, dataset, Team()) for spec in specs]
     settings, device = Settings(1e-5, 1e-4, options.teacher_forcing), learners[0].hardware.device
@@ -125,9 +59,8 @@ def _training(source, keys):
         optimiser.step()
         optimiser.zero_grad()
 
-    default, full, slow = alternating(
-        *(lambda own=own: own.step(0, settings) for own in learners), plain
-    )
+    *ours, slow = alternating(*(lambda own=own: own.step(0, settings) for own in learners), plain)
+    default, full = ours[0], ours[-1]
     flops = (
         3 * options.batch_size * summarise(specs[0], outline(specs[0], dataset.streams))["flops"]
     )
@@ -190,7 +123,7 @@ def _inference(source, keys):
     one, slow, streamed = alternating(
         lambda: model.predict(clip), plain, lambda: (stream.push(clip[-1]), stream.forecast())
     )
-    (scoring,) = alternating(lambda: vpcore.evaluate(run), rounds=1)
+    (scoring,) = alternating(lambda: vpcore.evaluate(run), rounds=1, warm=0)
     return [1000 * one, slow / one, 1000 * streamed, scoring / 2]
 
 
@@ -205,3 +138,24 @@ def inference():
         "peak GB",
     ]
     table("Forecasting and scoring in float32", header, each_case(_inference))
+
+
+def _commands(source, keys):
+    keys |= {"train.steps": 5, "train.log_every": 1, "eval.clips": 2, "eval.samples": 1}
+    sets = [f"--set={key}={json.dumps(value, default=str)}" for key, value in keys.items()]
+    training = command("train", str(source), "--run", "run", "--quiet", *sets)
+    rows = [json.loads(line) for line in Path("run/log.jsonl").read_text().splitlines()]
+    model = vpcore.load("run")
+    clip = np.zeros((model.span, *model.signal.shape), np.float32)
+    np.save("clip.npy", np.moveaxis(clip, 1, -1) if model.signal.is_map else clip)
+    return [
+        training,
+        (rows[4]["seconds"] - rows[2]["seconds"]) / 2,
+        command("eval", "run"),
+        command("predict", "run", "clip.npy", "-o", "forecast.npz"),
+    ]
+
+
+def cli():
+    header = ["model", "size", "train 5 steps", "a step", "eval 2 clips", "predict"]
+    table("Seconds for whole commands", header, (row[:-1] for row in each_case(_commands)))

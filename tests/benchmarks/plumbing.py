@@ -1,8 +1,6 @@
 """Start-up, SSIM and reading data."""
 
 import os
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -10,7 +8,7 @@ import numpy as np
 import torch
 from skimage.metrics import structural_similarity
 
-from benchmarks.timing import alternating, apart, seconds, table
+from benchmarks.timing import alternating, apart, command, seconds, table
 from helpers import read_spec
 from vpcore.data import open_dataset
 from vpcore.engine import Team
@@ -32,20 +30,8 @@ def commands():
     ]
     with tempfile.TemporaryDirectory() as folder:
         np.save(Path(folder, "clip.npy"), np.zeros((9, 32, 32, 3), np.uint8))
-
-        def run(line):
-            subprocess.run(
-                [sys.executable, "-m", "vpcore", *line.split()],
-                cwd=folder,
-                check=True,
-                capture_output=True,
-            )
-
-        table(
-            "Commands",
-            ["vpcore ...", "s"],
-            ([line, seconds(lambda line=line: run(line))] for line in lines),
-        )
+        rows = ([line, command(*line.split(), folder=folder)] for line in lines)
+        table("Commands", ["vpcore ...", "s"], rows)
 
 
 def ssim():

@@ -1,6 +1,8 @@
 import multiprocessing
 import resource
 import statistics
+import subprocess
+import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 
@@ -15,10 +17,16 @@ def seconds(function):
     return time.perf_counter() - start
 
 
-def alternating(*functions, rounds=3):
-    """The median time of each function, taking turns, after a round that warms up."""
-    times = [[seconds(function) for function in functions] for _ in range(rounds + 1)]
-    return [statistics.median(column) for column in zip(*times[1:], strict=True)]
+def command(*words, folder=None):
+    """The seconds that `vpcore WORDS` takes."""
+    line = [sys.executable, "-m", "vpcore", *words]
+    return seconds(lambda: subprocess.run(line, cwd=folder, check=True, capture_output=True))
+
+
+def alternating(*functions, rounds=3, warm=2):
+    """The median time of each function, taking turns, after rounds that warm up."""
+    times = [[seconds(function) for function in functions] for _ in range(warm + rounds)]
+    return [statistics.median(column) for column in zip(*times[warm:], strict=True)]
 
 
 def apart(function, *arguments):

@@ -54,7 +54,7 @@ class Hardware:
         with ExitStack() as stack:
             if self.dtype != torch.float32:
                 stack.enter_context(torch.autocast(self.device.type, self.dtype))
-            if self.device.type == "cpu" and _onednn_takes(self.dtype) and not plain:
+            if self.device.type == "cpu" and not plain:
                 stack.enter_context(rerouted(graph, self.dtype))
             yield
 
@@ -64,13 +64,6 @@ def _native_bfloat16(kind: str) -> bool:
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     abilities = torch.cpu.get_capabilities()
     return kind == "cpu" and any(abilities.get(name) for name in ("avx512_bf16", "amx_bf16"))
-
-
-def _onednn_takes(dtype: torch.dtype) -> bool:
-    return bool(
-        torch.backends.mkldnn.is_available()
-        and (dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported())
-    )
 
 
 @cache

@@ -42,7 +42,7 @@ def _routes(layer: Any, dtype: torch.dtype, ticks: bool) -> Iterator[tuple[str, 
     """A method of the layer and what replaces it, if there is a faster way."""
     if route := detour(layer):
         yield "forward", route
-    elif ticks and can_share(layer):
+    elif ticks and can_share(layer, dtype):
         yield "forward", Kernel(layer, dtype)
     elif (name := CONVOLVES_WITH.get(type(layer))) and winograd.suits(layer, dtype):
         yield name, partial(winograd.convolve, layer, partial(getattr(type(layer), name), layer))

@@ -21,10 +21,12 @@ FEWEST_TILES = 16
 """With fewer at a tick, Winograd's larger weights take longer to read than they save."""
 
 
-def can_share(layer: Any) -> bool:
-    """Whether it keeps the map's size, so that its input gradient is a convolution too."""
+def can_share(layer: Any, dtype: torch.dtype) -> bool:
+    """Whether oneDNN takes it, and it keeps the size, so its input gradient is a convolution."""
     return (
         type(layer) is nn.Conv2d
+        and torch.backends.mkldnn.is_available()
+        and (dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported())
         and (layer.stride, layer.dilation, layer.groups) == ((1, 1), (1, 1), 1)
         and layer.padding_mode == "zeros"
         and tuple((side - 1) / 2 for side in layer.kernel_size) == layer.padding
