@@ -14,13 +14,8 @@ class Framewise(nn.Sequential):
     def forward(self, *inputs: Tensor) -> Tensor:
         """`[batch, time, ...]` to `[batch, time, ...]`. Several inputs are put side by side."""
         steps, rest = inputs[0].shape[1], list(self)
-        if (
-            len(inputs) == 2
-            and steps > 1
-            and inputs[1].stride(1) == 0
-            and rest
-            and _splits(rest[0])
-        ):
+        held = len(inputs) == 2 and steps > 1 and inputs[1].stride(1) == 0
+        if held and rest and _splits(rest[0]):
             x = _beside_held(rest.pop(0), *inputs)
         else:
             x = fold(join(*inputs))
@@ -30,8 +25,9 @@ class Framewise(nn.Sequential):
 
 
 def _splits(layer: Any) -> bool:
-    plain = type(layer) in (nn.Conv2d, UpConv)
-    return plain and layer.groups == 1
+    """A hook, such as spectral norm's, needs the layer to be called."""
+    plain = type(layer) in (nn.Conv2d, UpConv) and layer.groups == 1
+    return plain and not (layer._forward_pre_hooks or layer._forward_hooks)
 
 
 def _beside_held(conv: Any, moving: Tensor, held: Tensor) -> Tensor:
