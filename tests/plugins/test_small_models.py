@@ -24,9 +24,9 @@ def sliding(seed, size=(24, 32), steps=9):
 def test_tracking_finds_each_things_moves_and_explains_the_last_frame(seed):
     clip, moves = sliding(seed)
     scene = take_apart(clip, 2, 3)
-    assert sorted(scene.moves[0].tolist()) == sorted(moves.tolist())
-    drawn = scene.background + scene.sprites.sum(1)
-    assert (drawn - clip[:, -1]).square().mean() < 1e-4
+    assert sorted(scene.moves[0, :2].tolist()) == sorted(moves.tolist())
+    torch.testing.assert_close(scene.background + scene.sprites.sum(1), clip[:, -1])
+    assert scene.sprites[:, 2].square().mean() < 1e-4
 
 
 @pytest.mark.parametrize("family", ["sprites", "video-small"])

@@ -12,7 +12,10 @@ class Scene(NamedTuple):
     background: Tensor
     """`[batch, channels, height, width]`."""
     sprites: Tensor
-    """`[batch, layers, channels, height, width]`, each where it is in the last frame."""
+    """`[batch, layers, channels, height, width]`, each where it is in the last frame.
+
+    The last one is what the others leave unexplained there, and has no moves.
+    """
     moves: Tensor
     """`[batch, layers, time - 1, 2]`: whole pixels down and right, from each frame to the next."""
 
@@ -26,7 +29,8 @@ def take_apart(clip: Tensor, count: int, rounds: int) -> Scene:
     rest, background = clip, torch.zeros_like(clip[:, 0])
     found: dict[int, tuple[Tensor, Tensor]] = {}
     for _ in range(rounds):
-        still = _typical(rest)
+        # At first a median would take in whatever is slow enough to cover a pixel half the time.
+        still = _typical(rest) if found else rest.amin(1)
         rest, background = rest - still[:, None], background + still
         for layer in range(count):
             if layer in found:
@@ -35,7 +39,7 @@ def take_apart(clip: Tensor, count: int, rounds: int) -> Scene:
             track = track - track[:, -1:]
             found[layer] = _typical(_rolled(rest, -track))[:, None], track
             rest = rest - _rolled(*found[layer])
-    sprites, tracks = zip(*found.values(), strict=True)
+    sprites, tracks = zip(*found.values(), (rest[:, -1:], torch.zeros_like(track)), strict=True)
     down, right = torch.stack(tracks, dim=1).diff(dim=2).unbind(-1)
     moves = torch.stack([_shortest(down, clip.shape[3]), _shortest(right, clip.shape[4])], dim=-1)
     return Scene(background, torch.cat(sprites, dim=1), moves)
