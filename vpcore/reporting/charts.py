@@ -20,7 +20,6 @@ _PAIRS = cast(Any, mpl.colormaps["tab20"]).colors  # ten colours, each dark and 
 _STYLE: Any = {
     "text.parse_math": False,
     "font.size": 9,
-    "axes.prop_cycle": mpl.cycler(color=_PAIRS[::2] + _PAIRS[1::2]),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
@@ -29,6 +28,7 @@ _STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "vpcore",
 }
+_BESIDE: Any = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
 _BASELINES = {"copy_last": "--", "mean": ":"}
 
 Points = dict[str, dict[str, list[tuple[float, float]]]]
@@ -55,6 +55,7 @@ def _chart(title: str, x_label: str, lines: Sequence[Line], *, log: bool = False
     with mpl.rc_context(_STYLE):
         figure = Figure(figsize=(3.9, 2.6))
         axes = figure.add_axes((0.16, 0.17, 0.81, 0.79))
+        axes.set_prop_cycle(color=_PAIRS[::2] + _PAIRS[1::2])
         handles = []
         for line in lines:
             # Long logs are averaged over stretches, which also takes out the batches' noise.
@@ -77,7 +78,7 @@ def _chart(title: str, x_label: str, lines: Sequence[Line], *, log: bool = False
             axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         axes.set_xlabel(x_label)
-        beside = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if len(lines) > MOST_INSIDE else {}
+        beside = _BESIDE if len(lines) > MOST_INSIDE else {}
         axes.legend(handles, [line.label for line in lines], **beside)
         file, box = io.BytesIO(), "tight" if beside else None
         figure.savefig(file, format="svg", metadata={"Date": None}, bbox_inches=box)
