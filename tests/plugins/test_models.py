@@ -80,11 +80,19 @@ def test_sttr_s_prior_never_sees_the_future_and_its_posterior_sees_the_last_fram
         assert (new_posterior != posterior).any(-1).all()
 
 
+@pytest.mark.parametrize("keep", [1, 3])
+def test_a_transformer_that_drops_unused_steps_gives_the_same_last_ones(keep):
+    node = model_and_batch("st-transformer")[1].nodes["model"]
+    x = torch.randn(2, 4, node.tokeniser.joints, node.tokeniser.positions.shape[-1])
+    torch.testing.assert_close(node._hidden(x, keep), node.blocks(x)[:, -keep:])
+
+
 def test_the_per_token_form_trains_in_one_pass_and_the_repeated_one_in_a_pass_a_step():
     for family, passes in (("sttr-per-token", 1), ("sttr", 4)):
         spec, graph, batch = model_and_batch(family, {"data.horizon": 4})
         calls = []
-        graph.nodes["model"].blocks.register_forward_hook(lambda *_, calls=calls: calls.append(1))
+        first = graph.nodes["model"].blocks[0]
+        first.register_forward_hook(lambda *_, calls=calls: calls.append(1))
         Objective(graph, spec)(batch, forcing=1.0)
         assert len(calls) == passes
 
