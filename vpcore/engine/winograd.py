@@ -101,11 +101,11 @@ class Winograd:
     """A layer's convolution with these weights. It sums their gradient over calls."""
 
     def __init__(self, conv: Any, weight: Tensor) -> None:
-        self.stride, self.transposed = conv.stride[0], conv.transposed
-        self.kernel, fine, coarse = _matrices(weight.shape[2] // self.stride)
-        sides = Tiling(fine, conv.padding[0], self.stride), Tiling(coarse)
+        stride, self.transposed = conv.stride[0], conv.transposed
+        self.kernel, fine, coarse = _matrices(weight.shape[2] // stride)
+        sides = Tiling(fine, conv.padding[0], stride), Tiling(coarse)
         self.source, self.result = sides[::-1] if self.transposed else sides
-        taps = weight.unflatten(3, (-1, self.stride)).unflatten(2, (-1, self.stride))
+        taps = weight.unflatten(3, (-1, stride)).unflatten(2, (-1, stride))
         taps = taps.permute(2, 4, 3, 5, 1, 0)
         self.taps = taps.shape
         values = self.kernel @ taps.reshape(self.kernel.shape[1], -1)

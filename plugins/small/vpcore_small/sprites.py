@@ -40,7 +40,7 @@ class Sprites(DirectPredictor):
         if site.context < 3:
             raise UserError("needs three frames of context. Raise data.context.")
         self.output = features(*site.maps())
-        self.options, self.block, self.steps = options, site.horizon, site.horizon
+        self.options, self.block = options, site.horizon
         width = options.width
         self.enter = nn.Linear(2 * (site.context + 2 + 2 * OCTAVES) + 1, width)
         self.blocks = nn.ModuleList(
