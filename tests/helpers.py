@@ -2,6 +2,7 @@ import copy
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 
 from vpcore.components import Batch
@@ -16,6 +17,8 @@ PLUGINS = Plugins()
 TINY = {path.stem: path for path in sorted(Path(__file__).with_name("specs").glob("[!_]*.toml"))}
 """A tiny instance of each model family."""
 POSE_FAMILIES = ("st-transformer", "st-sttr", "pose-small")
+IMAGE = Signal(kind="image", shape=(2, 16, 32))
+LABELS = Signal(kind="labels", shape=(16, 32), names=("a", "b", "c"))
 MOTION = Signal(kind="pose", shape=(5, 3), range=(-2, 2), centred=True)
 
 
@@ -68,3 +71,9 @@ def assert_same_gradients(found, wanted, tolerance=1e-7):
     for name in found.keys() | wanted.keys():
         ours, theirs = (side.get(name, torch.zeros(())) for side in (found, wanted))
         assert (ours - theirs).abs().max() <= tolerance * (1e-2 + theirs.abs().max()), name
+
+
+def bundled(*kinds):
+    entries = [entry for kind in kinds for entry in PLUGINS.entries(kind)]
+    ours = [entry for entry in entries if entry.distribution in ("vpcore", "vpcore-plugin-sttr")]
+    return [pytest.param(entry, id=entry.name) for entry in ours]

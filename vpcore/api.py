@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from vpcore.data import open_dataset
+from vpcore.devices import ProcessGroup
 from vpcore.discovery import Plugins
-from vpcore.engine import Team
 from vpcore.errors import UserError
 from vpcore.forecasting import Forecaster
 from vpcore.graph import Graph, build_graph
@@ -35,7 +35,7 @@ def init(
     plugins: Files = (),
 ) -> list[str]:
     """Write a spec for a user's data, and a picture of it. Returns what was found."""
-    from vpcore.initialising import write_spec
+    from vpcore.spec_writer import write_spec
 
     return write_spec(Path(data), Path(output), preset, overrides, Plugins(plugins))
 
@@ -82,20 +82,20 @@ def train(
     """
     from vpcore.reporting import write_report
 
-    with Team.joined() as team:
-        ready = _ready(source, run, overrides, plugins) if team.leads else None
-        path = team.gather(ready and ready.path)[0]
+    with ProcessGroup.joined() as group:
+        ready = _ready(source, run, overrides, plugins) if group.is_main_rank else None
+        path = group.gather(ready and ready.path)[0]
         ready = ready or Run.open(path, Plugins(plugins))
-        if devices > 1 and team.size == 1:
+        if devices > 1 and group.size == 1:
             launch(ready, devices)
             return ready
         dataset = open_run_data(ready, ready.spec)
         if ready.summary["parameters"]:
-            train_run(ready, dataset, team)
+            train_run(ready, dataset, group)
         else:
             say("This model has no parameters, so there is nothing to train.")
-        score_run(ready, ready.spec, "val", team, dataset)
-    if team.leads:
+        score_run(ready, ready.spec, "val", group, dataset)
+    if group.is_main_rank:
         write_report([ready], ready.path / "report.html", animate=True)
     return ready
 
@@ -123,8 +123,8 @@ def _open(run: RunLike, plugins: Files) -> Run:
 def evaluate(run: RunLike = None, *, overrides: Overrides = (), plugins: Files = ()) -> Result:
     """Score the test split beside the trivial baselines. The result is stored in the run too."""
     opened = _open(run, plugins)
-    with Team.joined() as team:
-        return score_run(opened, opened.spec.overridden(overrides), "test", team)
+    with ProcessGroup.joined() as group:
+        return score_run(opened, opened.spec.overridden(overrides), "test", group)
 
 
 def load(run: RunLike = None, *, overrides: Overrides = (), plugins: Files = ()) -> Forecaster:

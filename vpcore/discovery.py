@@ -16,7 +16,24 @@ import pluggy
 from vpcore import hookspecs
 from vpcore.errors import UserError, suggest
 
-KINDS = ("encoder", "predictor", "head", "latent", "dataset", "metric")
+HOOKS = {
+    "vpcore_encoders": "encoder",
+    "vpcore_predictors": "predictor",
+    "vpcore_heads": "head",
+    "vpcore_latents": "latent",
+    "vpcore_losses": "loss",
+    "vpcore_datasets": "dataset",
+    "vpcore_readers": "dataset",
+    "vpcore_writers": "writer",
+    "vpcore_metrics": "metric",
+    "vpcore_baselines": "baseline",
+    "vpcore_optimizers": "optimizer",
+    "vpcore_callbacks": "callback",
+}
+"""The kind of component that each hook offers."""
+KINDS = tuple(dict.fromkeys(HOOKS.values()))
+SCAFFOLDED_KINDS = ("encoder", "predictor", "head", "latent", "dataset", "metric")
+"""Those that `vpcore new-plugin` has a template for."""
 
 
 class Entry(NamedTuple):
@@ -45,7 +62,7 @@ class Plugins:
                 raise UserError(f"the plugin file {file} could not be loaded: {error}")
 
     def entries(self, kind: str) -> list[Entry]:
-        """What is offered of one of the six kinds, or of the kind `"preset"`, by name."""
+        """What is offered of one kind of component, or of the kind `"preset"`, by name."""
         keys = sorted(key for key in self._entries if key[0] == kind)
         return [entry for key in keys for entry in self._entries[key]]
 
@@ -97,9 +114,9 @@ def _offers(plugin: object) -> Iterator[tuple[str, str, Any]]:
     manager.add_hookspecs(hookspecs)
     manager.register(plugin)
     manager.check_pending()
-    tables: dict[str, list[Mapping[str, Any]]] = {
-        kind: getattr(manager.hook, f"vpcore_{kind}s")() for kind in KINDS
-    }
+    tables: dict[str, list[Mapping[str, Any]]] = defaultdict(list)
+    for hook, kind in HOOKS.items():
+        tables[kind] += getattr(manager.hook, hook)()
     tables["elsewhere"] = manager.hook.vpcore_elsewhere()
     tables["preset"] = [
         {path.relative_to(folder).with_suffix("").as_posix(): path}

@@ -38,6 +38,36 @@ def vpcore_datasets() -> Registry:
 
 
 @hookspec
+def vpcore_readers() -> Registry:
+    """Subclasses of `recordings.Reader`: the data sets of file formats, which `init` tries."""
+
+
+@hookspec
+def vpcore_writers() -> Registry:
+    """Subclasses of `forecasting.Writer`: the file formats of forecasts."""
+
+
+@hookspec
+def vpcore_losses() -> Registry:
+    """Subclasses of `Loss`."""
+
+
+@hookspec
+def vpcore_baselines() -> Registry:
+    """Subclasses of `Baseline`. Each is scored beside every model where it applies."""
+
+
+@hookspec
+def vpcore_optimizers() -> Registry:
+    """Subclasses of `Optimizer`, for `train.optimizer`."""
+
+
+@hookspec
+def vpcore_callbacks() -> Registry:
+    """Subclasses of `Callback`. The key `train.NAME` switches one on."""
+
+
+@hookspec
 def vpcore_metrics() -> Registry:
     """Subclasses of `Metric`."""
 

@@ -1,13 +1,50 @@
 """What flows along a wire, described without any tensor."""
 
-from typing import Literal
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
 
 import attrs
 
 Kind = Literal["image", "heatmap", "labels", "points", "pose", "features"]
 
+Role = Literal["observed", "action", "known", "static"]
+
 UNLABELLED = -1
 """The class id of a pixel without a label."""
+
+
+@attrs.frozen(kw_only=True)
+class Variable:
+    """One channel of a stream: a quantity with its own units and scale.
+
+    A model sees `(transformed(value) - offset) / scale`. Scores and forecasts are in `units`.
+    """
+
+    name: str
+    units: str = ""
+    standard_name: str = ""
+    """Its name in the CF conventions, if it has one."""
+    range: tuple[float, float]
+    """Its usual low and high. PSNR's peak, SSIM's constants and colour bars go by it."""
+    offset: float
+    scale: float
+    knee: float | None = None
+    """If set, the transform is `log(1 + value / knee)`, mirrored below zero. Otherwise none."""
+    floor: float | None = None
+    """No forecast is lower."""
+    ceiling: float | None = None
+    """No forecast is higher."""
+
+    @classmethod
+    def spanning(
+        cls, name: str, low: float, high: float, knee: float | None = None, **more: Any
+    ) -> "Variable":
+        """A variable whose range a model sees as 0 to 1."""
+        start, end = (
+            math.copysign(math.log1p(abs(x) / knee), x) if knee else x for x in (low, high)
+        )
+        return cls(name=name, range=(low, high), offset=start, scale=end - start, knee=knee, **more)
 
 
 @attrs.frozen(kw_only=True)
@@ -27,12 +64,25 @@ class Signal:
 
     kind: Kind = "features"
     shape: tuple[int, ...]
+    role: Role = "observed"
+    """What a stream is to a forecast. An `"observed"` one is unknown after the context. Row t of
+    an `"action"` leads from frame t to frame t + 1. Row t of a `"known"` input describes frame t,
+    and is there in advance. A `"static"` one has a single row."""
+    variables: tuple[Variable, ...] = ()
+    """One for each channel, if they are quantities. `range` is then not used."""
     range: tuple[float, float] | None = None
-    """Low and high in the data's own units. An image without one is a picture: integers span
-    their type, floats 0 to 1. Models see images as 0 to 1 and poses as -1 to 1."""
+    """One low and high for all channels, in the data's own units, which models see as 0 to 1, or
+    for poses as -1 to 1. An image with neither this nor `variables` is a picture: integers span
+    their type, and floats 0 to 1."""
     units: str = ""
     fps: float | None = None
     """Time steps a second, if known."""
+    cycle: int | None = None
+    """Time steps in one cycle, such as a day, if there is one."""
+    latitudes: tuple[float, ...] = ()
+    """Of each row of a latitude-longitude grid, in degrees. Scores weigh the rows by area."""
+    origin: Literal["upper", "lower"] = "upper"
+    """Where pictures put the first row, so that north is up."""
     missing: bool = False
     """Whether values can be NaN, which leaves them out of losses and scores."""
     centred: bool = False
@@ -58,8 +108,8 @@ class Signal:
 
     @property
     def is_picture(self) -> bool:
-        """Whether this is an image without a declared range."""
-        return self.kind == "image" and self.range is None
+        """Whether this is an image whose values are no quantities."""
+        return self.kind == "image" and self.range is None and not self.variables
 
     @property
     def size(self) -> tuple[int, int] | None:
@@ -70,8 +120,34 @@ class Signal:
 
     @property
     def peak(self) -> float:
-        """The width of the range in which this signal is scored."""
-        return self.range[1] - self.range[0] if self.range else 1.0
+        """The width of the range in which this signal is scored; of several, the widest."""
+        ranges = [variable.range for variable in self.variables] or [self.range or (0.0, 1.0)]
+        return max(high - low for low, high in ranges)
+
+    @property
+    def needs_float64(self) -> bool:
+        """Whether float32 would lose its variation beside its offset, or its squared errors."""
+        ranges = [variable.range for variable in self.variables]
+        return any(
+            max(abs(low), abs(high)) > 1000 * (high - low) or not 1e-12 < high - low < 1e12
+            for low, high in ranges
+        )
+
+    def select(self, channels: Sequence[int]) -> "Signal":
+        """The signal of some channels. A single variable's range and units become its own."""
+        variables = tuple(self.variables[index] for index in channels) if self.variables else ()
+        chosen = attrs.evolve(self, shape=(len(channels), *self.shape[1:]), variables=variables)
+        if len(variables) != 1:
+            return chosen
+        return attrs.evolve(chosen, range=variables[0].range, units=variables[0].units)
+
+    def resized(self, size: tuple[int, int]) -> "Signal":
+        """The signal on a grid of another height and width. One without a grid stays as it is."""
+        if self.size in (None, size):
+            return self
+        if self.canvas:
+            return attrs.evolve(self, canvas=size)
+        return attrs.evolve(self, shape=(*self.shape[:-2], *size), latitudes=())
 
     def __str__(self) -> str:
         return f"{self.kind} {'x'.join(map(str, self.shape))}"

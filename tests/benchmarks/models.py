@@ -14,7 +14,7 @@ from benchmarks.timing import alternating, apart, command, table
 from helpers import TINY, read_spec
 from plain_loop import plain_loss, plain_rollout
 from vpcore.data import move, open_dataset
-from vpcore.engine import Hardware, Team
+from vpcore.devices import Hardware, ProcessGroup
 from vpcore.graph import Noise, build_graph
 from vpcore.graph.summary import outline, summarise
 from vpcore.runs.tensors import save_tensors
@@ -45,7 +45,7 @@ def ceiling():
 def _training(source, keys):
     specs = [read_spec(source, keys | {"train.precision": precision}) for precision in precisions()]
     dataset, options = open_dataset(specs[0], {}), specs[0].train
-    learners = [Learner(spec, dataset, Team()) for spec in specs]
+    learners = [Learner(spec, dataset, ProcessGroup()) for spec in specs]
     settings, device = Settings(1e-5, 1e-4, options.teacher_forcing), learners[0].hardware.device
     graph = build_graph(specs[0], dataset.streams).to(device, memory_format=torch.contiguous_format)
     optimiser = torch.optim.Adam(graph.parameters(), 1e-5)
@@ -79,7 +79,7 @@ def training():
 
 def _one_step(source, keys):
     spec = read_spec(source, keys)
-    learner = Learner(spec, open_dataset(spec, {}), Team())
+    learner = Learner(spec, open_dataset(spec, {}), ProcessGroup())
     for step in range(3):
         learner.step(step, Settings(1e-5, 1e-4, spec.train.teacher_forcing))
     return []
@@ -91,7 +91,7 @@ def memory():
 
 def _resident(source, keys):
     spec = read_spec(source, keys)
-    learner, sizes = Learner(spec, open_dataset(spec, {}), Team()), []
+    learner, sizes = Learner(spec, open_dataset(spec, {}), ProcessGroup()), []
     for step in range(1, 2001):
         learner.step(step, Settings(1e-4, 1e-4, 0))
         sizes += [psutil.Process().memory_info().rss / 1e6] * (step in (200, 1000, 2000))

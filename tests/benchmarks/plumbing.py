@@ -11,7 +11,7 @@ from skimage.metrics import structural_similarity
 from benchmarks.timing import alternating, apart, command, seconds, table
 from helpers import read_spec
 from vpcore.data import open_dataset
-from vpcore.engine import Team
+from vpcore.devices import ProcessGroup
 from vpcore.signals import Signal
 from vpcore.training.schedules import Settings
 from vpcore.training.step import Learner
@@ -52,7 +52,7 @@ def ssim():
 
 def _reading(path):
     spec = read_spec("video-small", {"data.use": "arrays", "data.path": path})
-    learner = Learner(spec, open_dataset(spec, {}), Team())
+    learner = Learner(spec, open_dataset(spec, {}), ProcessGroup())
     size, steps = spec.train.batch_size, range(200)
     reading = seconds(
         lambda: any(

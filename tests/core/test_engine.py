@@ -1,7 +1,5 @@
 """The fast paths against the plain ones, and the CUDA path as far as it can be taken."""
 
-import gc
-
 import pytest
 import torch
 from torch import nn
@@ -10,31 +8,16 @@ from helpers import TINY, assert_same_gradients, gradients, model_and_batch
 from vpcore import layers
 from vpcore.components import Batch
 from vpcore.data import move
-from vpcore.engine import Hardware, shared_kernels
-from vpcore.engine.detours import detour
+from vpcore.devices import Hardware
 from vpcore.graph import Noise, Objective
 
 NOISE = Noise.of(0, 0, range(2))
-CONVOLUTIONAL = ["mspred", "trajgru", "predrnnpp", "phydnet", "simvp", "video-small"]
 
 
 def step(hardware, spec, graph, batch):
-    with hardware.running(graph):
+    with hardware.autocast():
         loss, _ = Objective(graph, spec)(batch, NOISE.to(hardware.device), 0.1)
     return loss, gradients(loss, graph)
-
-
-@pytest.mark.parametrize("pixels", [1, 100, 10**9])
-@pytest.mark.parametrize("family", CONVOLUTIONAL)
-def test_shared_kernels_give_the_plain_loss_and_gradients(family, pixels, monkeypatch):
-    monkeypatch.setattr(shared_kernels, "PIXELS_FOR_A_GRADIENT", pixels)
-    spec, graph, batch = model_and_batch(family)
-    plain, _ = Objective(graph, spec)(batch, NOISE, 0.1)
-    wanted = gradients(plain, graph)
-    loss, found = step(Hardware(torch.device("cpu"), torch.float32), spec, graph, batch)
-    torch.testing.assert_close(loss, plain)
-    assert found.keys() == wanted.keys()
-    assert_same_gradients(found, wanted, 1e-3)
 
 
 def assert_same_function(fast, plain, module, *inputs):
@@ -43,24 +26,6 @@ def assert_same_function(fast, plain, module, *inputs):
     torch.testing.assert_close(found, wanted)
     pull = torch.randn_like(wanted)
     torch.testing.assert_close(*(torch.autograd.grad(y, sources, pull) for y in (found, wanted)))
-
-
-@pytest.mark.parametrize("batch", [(), (1,), (3,)])
-@pytest.mark.parametrize(
-    "layer",
-    [
-        nn.Conv2d(6, 6, 5, padding=2, groups=6),
-        nn.Conv2d(6, 6, (7, 3), padding=(9, 1), dilation=(3, 2), groups=6, bias=False),
-        nn.Conv2d(6, 6, 4, groups=6),
-        nn.Conv2d(256, 5, 1),
-        nn.Conv2d(8, 5, (6, 9)),
-        nn.Conv2d(32, 5, 3),
-    ],
-    ids=str,
-)
-def test_a_detour_gives_the_convolutions_own_output_and_gradients(layer, batch):
-    x = torch.randn(*batch, layer.in_channels, 6, 9, dtype=torch.float64, requires_grad=True)
-    assert_same_function(detour(layer.double()), layer, layer, x)
 
 
 @pytest.mark.parametrize("size", [(1, 1), (3, 4)])
@@ -87,13 +52,6 @@ def test_an_input_that_is_held_still_gives_what_its_copies_would(ours, theirs, g
         return torch.stack([theirs.forward(conv, step) for step in steps], 1)
 
     assert_same_function(fast, plain, conv, moving, held)
-
-
-def test_a_step_leaves_no_kernel_behind():
-    spec, graph, batch = model_and_batch("mspred")
-    step(Hardware(torch.device("cpu"), torch.float32), spec, graph, batch)
-    gc.collect()
-    assert not [item for item in gc.get_objects() if type(item) is shared_kernels.Kernel]
 
 
 @pytest.mark.parametrize("family", TINY)

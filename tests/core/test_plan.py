@@ -9,7 +9,7 @@ from helpers import TINY, assert_same_gradients, gradients, model_and_batch, spe
 from plain_loop import plain_loss, plain_rollout
 from vpcore.components import Batch
 from vpcore.data import open_dataset
-from vpcore.engine import Hardware
+from vpcore.devices import Hardware
 from vpcore.graph import Noise, Objective, units
 from vpcore.graph.summary import outline
 from vpcore.scoring.scorer import draw

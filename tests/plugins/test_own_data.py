@@ -21,12 +21,12 @@ from vpcore import UserError
 from vpcore.components import DataOptions, Window
 from vpcore.graph import units
 from vpcore.media import images, video
+from vpcore.recordings.splitting import divide
+from vpcore.recordings.windows import Recording
 from vpcore.testing import check_dataset
-from vpcore_datasets.own.arrays import Arrays
-from vpcore_datasets.own.bvh import Bvh, read_take
-from vpcore_datasets.own.videos import Videos
-from vpcore_datasets.recordings import Recording
-from vpcore_datasets.splitting import divide
+from vpcore_fields.arrays import Arrays
+from vpcore_motion.bvh import Bvh, read_take
+from vpcore_videos.videos import Videos
 
 SHORT = {"context": 2, "horizon": 2}
 WINDOW = Window(2, 4, 4)

@@ -4,18 +4,27 @@ import pytest
 import torch
 
 import vpcore
-from helpers import MOTION, PLUGINS, POSE_FAMILIES, ROOT, TINY, model_and_batch, read_spec
+from helpers import (
+    IMAGE,
+    LABELS,
+    MOTION,
+    PLUGINS,
+    POSE_FAMILIES,
+    ROOT,
+    TINY,
+    bundled,
+    model_and_batch,
+    read_spec,
+)
 from vpcore import catalogue
 from vpcore.graph import Noise, Objective
 from vpcore.graph.summary import outline, summarise
 from vpcore.signals import Signal, features
-from vpcore.testing import check_dataset, check_metric, check_node
-from vpcore_datasets.public.h36m import JOINT_NAMES
+from vpcore.testing import check_dataset, check_node
 from vpcore_datasets.public.synpick import CLASSES
 
-IMAGE, MAP, VECTOR = Signal(kind="image", shape=(2, 16, 32)), features(4, 4, 8), features(8)
+MAP, VECTOR = features(4, 4, 8), features(8)
 POINTS = Signal(kind="points", shape=(3, 2), canvas=(16, 32))
-LABELS = Signal(kind="labels", shape=(16, 32), names=("a", "b", "c"))
 SITES = {
     "dcgan": ([IMAGE], {"options": {"widths": [4, 4], "vector": 4}}),
     "vgg": ([IMAGE], {"options": {"widths": [4, 4], "depths": [2, 1]}}),
@@ -47,29 +56,10 @@ SITES = {
 }
 
 
-def bundled(*kinds):
-    entries = [entry for kind in kinds for entry in PLUGINS.entries(kind)]
-    ours = [entry for entry in entries if entry.distribution in ("vpcore", "vpcore-plugin-sttr")]
-    return [pytest.param(entry, id=entry.name) for entry in ours]
-
-
 @pytest.mark.parametrize("entry", bundled("encoder", "predictor", "head", "latent"))
 def test_every_node_keeps_the_contract(entry):
     inputs, keywords = SITES[entry.name]
     check_node(PLUGINS.load(entry.kind, entry.name), *inputs, **keywords)
-
-
-@pytest.mark.parametrize("entry", [p for p in bundled("metric") if "lpips" not in p.id])
-def test_every_metric_keeps_the_contract(entry):
-    cls = PLUGINS.load("metric", entry.name)
-    signals = {
-        "image": IMAGE,
-        "labels": LABELS,
-        "pose": Signal(kind="pose", shape=(22, 3), names=JOINT_NAMES),
-        "points": Signal(kind="points", shape=(9, 3), canvas=(16, 32)),
-    }
-    for kind in set(cls.kinds) & signals.keys():
-        check_metric(cls, signals[kind], {"threshold": 0.5} if entry.name == "csi" else {})
 
 
 def test_the_embedded_data_keeps_the_contract():

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from helpers import model_and_batch
-from vpcore_small.tracking import take_apart
+from vpcore_sprites.tracking import take_apart
 
 
 def sliding(seed, size=(24, 32), steps=9):

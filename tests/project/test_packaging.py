@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from helpers import ROOT
-from vpcore.discovery import KINDS
+from vpcore.discovery import SCAFFOLDED_KINDS
 
 
 class Environment:
@@ -75,7 +75,7 @@ def test_the_example_plugin_trains_as_a_level_of_mspred(environment):
 
 
 def test_a_new_plugin_of_every_kind_installs_and_passes_its_tests(environment, cli):
-    for kind in KINDS:
+    for kind in SCAFFOLDED_KINDS:
         cli("new-plugin", f"my-{kind}", "--kind", kind)
         environment.install(f"vpcore-plugin-my-{kind}")
     assert (

@@ -2,12 +2,12 @@
 
 import click
 
-from vpcore.discovery import KINDS
+from vpcore.discovery import SCAFFOLDED_KINDS
 
 
 @click.command("new-plugin")
 @click.argument("name")
-@click.option("--kind", type=click.Choice(KINDS), default="predictor", show_default=True)
+@click.option("--kind", type=click.Choice(SCAFFOLDED_KINDS), default="predictor", show_default=True)
 def command(name: str, kind: str) -> None:
     """Write a working plugin project, in ./vpcore-plugin-NAME."""
     from vpcore.scaffold import new_plugin

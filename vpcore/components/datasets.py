@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 import attrs
 import numpy as np
+import torch
 from torch import Tensor
 
 from vpcore import media
@@ -38,6 +39,8 @@ class DataOptions:
     """The axes of arrays: N clips, T time, H height, W width, C channels, J joints, D axes."""
     range: tuple[float, float] | None = None
     """Low and high, in the data's own units."""
+    crop: tuple[Side, Side] | None = None
+    """Height and width of training crops. Scoring and forecasting use whole frames."""
 
 
 @attrs.frozen
@@ -53,16 +56,36 @@ class Window:
 
 @attrs.frozen
 class Batch:
-    """Some clips."""
+    """A batch of clips, with one tensor for each stream."""
 
     streams: dict[str, Tensor]
-    """`[batch, window.length, ...]` in the data's own units. Pictures can stay integers."""
+    """`[batch, window.length, ...]` in the data's own units; a static stream has one step.
+    Pictures can stay integers. A signal that `needs_float64` comes in that type."""
     lengths: Tensor | None = None
     """How many of each clip's frames are real, if some are padding."""
     names: Sequence[str] = ()
     """What to call each clip in pictures."""
     categories: Sequence[Sequence[str]] = ()
     """For each clip, the categories under which it is scored as well."""
+    blocks: Sequence[str] = ()
+    """For each clip, the recording or block of time that it comes from. Intervals take only
+    different blocks to be independent. By default each clip is its own."""
+    phases: Sequence[int] = ()
+    """For each clip, where its first frame lies in its signal's `cycle`, in frames."""
+
+
+@attrs.frozen
+class Clip:
+    """The end of a user's clip, from which a forecast starts. All is at the data's own rate."""
+
+    streams: dict[str, np.ndarray]
+    """`[time, *shape]`, from the first context frame on. Actions and known inputs go on past the
+    context as far as the source has them, and a static stream has one step. Inputs that the source
+    lacks are left out. Grids can have another size than the run's."""
+    skipped: int = 0
+    """Frames of the source before the context."""
+    origin: Any = None
+    """What a writer needs to continue the source, such as its coordinates."""
 
 
 @attrs.frozen
@@ -109,6 +132,26 @@ class Dataset(Component, ABC):
     def batch(self, split: Split, indices: Sequence[int], window: Window) -> Batch:
         """These clips. Each depends on its index alone; the core does the shuffling."""
 
+    def crops(self, indices: Sequence[int], window: Window, seeds: Sequence[int]) -> Batch:
+        """Training clips cut to `options.crop`, each at a place that its seed decides.
+
+        Override it to read less, or to prefer places where something happens.
+        """
+        batch = self.batch("train", indices, window)
+        size = next(signal.size for signal in self.streams.values() if signal.size)
+        room = np.subtract(size, self.options.crop) + 1
+        corners = [np.random.default_rng(seed).integers(room).tolist() for seed in seeds]
+        streams = {
+            name: torch.stack(
+                [
+                    _crop(clip, signal, corner, self.options.crop)
+                    for clip, corner in zip(batch.streams[name], corners, strict=True)
+                ]
+            )
+            for name, signal in self.streams.items()
+        }
+        return attrs.evolve(batch, streams=streams)
+
     def too_short(self, split: Split, window: Window) -> Sequence[str]:
         """The names of recordings in this split that give no clip, so that users can be told."""
         return ()
@@ -129,3 +172,30 @@ class Dataset(Component, ABC):
         The result is `[time, *signal.shape]`, at the data's rate before `stride`.
         """
         return media.read_clip(path, signal, options.layout, frames)
+
+    @classmethod
+    def read_context(
+        cls, source: Any, streams: Mapping[str, Signal], options: Any, frames: int, ahead: int
+    ) -> Clip:
+        """What a forecast needs of a user's file, array or other object.
+
+        Args:
+            source: A `Path`, or an object as the user gave it.
+            streams: Those that the model reads. The first is observed.
+            options: The run's `[data]`, with the user's overrides.
+            frames: Frames of context, before `stride`. A short source gives fewer.
+            ahead: Frames to be forecast, before `stride`.
+        """
+        name, signal = next(iter(streams.items()))
+        if isinstance(source, Path):
+            values = cls.read_clip(source, signal, options, frames)
+        else:
+            values = media.arrange_clip(np.asarray(source), signal, options.layout)
+        return Clip({name: values[-frames:]}, max(0, len(values) - frames))
+
+
+def _crop(clip: Tensor, signal: Signal, corner: Sequence[int], size: tuple[int, int]) -> Tensor:
+    (top, left), (height, width) = corner, size
+    if signal.kind == "points":
+        return clip - clip.new_tensor([left, top])
+    return clip[..., top : top + height, left : left + width] if signal.size else clip

@@ -1,6 +1,7 @@
 """Metrics give a value and a weight for each clip and step. The core does the averaging."""
 
 from abc import ABC, abstractmethod
+from itertools import pairwise
 from typing import Any, ClassVar, NamedTuple
 
 import torch
@@ -61,13 +62,25 @@ class Metric(Component, ABC):
         """Score one sample of each clip."""
 
 
-class PairMetric(Metric):
+class EnsembleMetric(Metric):
+    """A score of all samples of a clip together, such as the CRPS."""
+
+    @abstractmethod
+    def score_ensemble(self, samples: Tensor, target: Any) -> Score:
+        """Score `[samples, batch, time, ...]`. A single sample is a deterministic forecast."""
+
+    def score(self, forecast: Tensor, target: Any) -> Score:
+        return self.score_ensemble(forecast[None], target)
+
+
+class PairMetric(EnsembleMetric):
     """A property of the forecast distribution, estimated from successive pairs of samples."""
 
     @abstractmethod
     def score_pair(self, first: Tensor, second: Tensor, target: Any) -> Score:
         """Score two independent samples of each clip."""
 
-    def score(self, forecast: Tensor, target: Any) -> Score:
-        """Score a deterministic forecast, all of whose samples are the same."""
-        return self.score_pair(forecast, forecast, target)
+    def score_ensemble(self, samples: Tensor, target: Any) -> Score:
+        pairs = pairwise(samples) if len(samples) > 1 else [(samples[0], samples[0])]
+        scores = [self.score_pair(first, second, target) for first, second in pairs]
+        return Score(*(torch.stack(parts).mean(0) for parts in zip(*scores, strict=True)))

@@ -10,6 +10,7 @@ import torch
 from vpcore.components import Batch, Dataset, Split, Window
 from vpcore.data.order import shuffled
 from vpcore.errors import UserError, at, some
+from vpcore.signals import Signal
 from vpcore.spec import Spec
 
 
@@ -55,22 +56,36 @@ class Clips:
         return None
 
     def batch(self, indices: Sequence[int]) -> Batch:
-        """These clips."""
-        batch = self.dataset.batch(self.split, indices, self._raw)
+        """These clips, whole."""
+        return self._strided(self.dataset.batch(self.split, indices, self._raw), len(indices))
+
+    def drawn(self, positions: Sequence[int], seed: int, *, crop: bool = False) -> Batch:
+        """The clips at these positions of the seeded training order; with `crop`, as trained on."""
+        indices = [shuffled(position, self.size, seed) for position in positions]
+        if not crop or not (size := self.dataset.options.crop):
+            return self.batch(indices)
+        seeds = [(seed << 48) + position for position in positions]
+        return self._strided(self.dataset.crops(indices, self._raw, seeds), len(indices), size)
+
+    def _strided(self, batch: Batch, count: int, size: tuple[int, int] | None = None) -> Batch:
+        stride, streams = self.dataset.options.stride, {}
         for name, signal in self.dataset.streams.items():
-            shape = (len(indices), self._raw.length, *signal.shape)
+            steps = 1 if signal.role == "static" else self._raw.length
+            shape = (count, steps, *(signal.resized(size) if size else signal).shape)
             if (given := tuple(batch.streams[name].shape)) != shape:
                 raise UserError(f"the data set's stream {name!r} should be {shape}, but is {given}")
-        stride = self.dataset.options.stride
-        return attrs.evolve(
-            batch,
-            streams={name: values[:, ::stride] for name, values in batch.streams.items()},
-            lengths=None if batch.lengths is None else (batch.lengths - 1) // stride + 1,
-        )
+            streams[name] = strided(batch.streams[name], signal, stride)
+        lengths = None if batch.lengths is None else (batch.lengths - 1) // stride + 1
+        return attrs.evolve(batch, streams=streams, lengths=lengths)
 
-    def drawn(self, positions: Sequence[int], seed: int) -> Batch:
-        """The clips at these positions of the seeded training order."""
-        return self.batch([shuffled(position, self.size, seed) for position in positions])
+
+def strided(values: torch.Tensor, signal: Signal, stride: int) -> torch.Tensor:
+    """Every `stride`th step. All actions from one such frame to the next lie side by side."""
+    if signal.role != "action" or stride == 1:
+        return values[:, ::stride]
+    steps = -(-values.shape[1] // stride)
+    rows = torch.arange(steps * stride).clamp(max=values.shape[1] - 1)
+    return values[:, rows].unflatten(1, (steps, stride)).flatten(2, 3)
 
 
 def move(batch: Batch, device: torch.device) -> Batch:

@@ -2,5 +2,6 @@
 
 from vpcore.forecasting.forecast import Forecast
 from vpcore.forecasting.forecaster import Forecaster, Stream
+from vpcore.forecasting.writers import Writer
 
-__all__ = ["Forecast", "Forecaster", "Stream"]
+__all__ = ["Forecast", "Forecaster", "Stream", "Writer"]

@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from vpcore.atomic import replacing
+from vpcore.components import Clip
 from vpcore.errors import UserError
 from vpcore.media import pictures, video
 from vpcore.signals import Signal
@@ -31,6 +32,8 @@ class Forecast(Mapping[str, np.ndarray]):
     """Steps a second, if known."""
     white: float = 1.0
     """The value of a white pixel in a picture."""
+    clip: Clip | None = attrs.field(default=None, repr=False)
+    """What it was made from."""
 
     def __getitem__(self, head: str) -> np.ndarray:
         return self.arrays[head]

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import ArrayLike
 
 from vpcore import media
-from vpcore.engine import Hardware
+from vpcore.devices import Hardware
 from vpcore.errors import UserError
 from vpcore.forecasting.forecast import Forecast
 from vpcore.graph import Noise, units
@@ -67,7 +67,7 @@ class Forecaster:
         self._need(len(values))
         context = self._tensor(values[-self.span :: data.options.stride])
         plan = self.model.plan(self.model.request(horizon, heads))
-        with self.hardware.running(self.model):
+        with self.hardware.autocast():
             rollout = self.model.rollout({self.input: context}, self._noise(seed))
             return self._finish(rollout.run(plan.calls[: plan.fork]), plan, samples, seed)
 
@@ -130,7 +130,7 @@ class Stream:
         time_first = layout and "T" + layout.replace("T", "")
         step = owner._tensor(media.arrange_clip(np.asarray(frame)[None], owner.signal, time_first))
         self._latest = {owner.input: step.expand(1, owner.model.topology.context, *step.shape[2:])}
-        with owner.hardware.running(owner.model):
+        with owner.hardware.autocast():
             rollout = owner.model.rollout(self._latest, owner._noise(0)).run(self._calls)
         self._encodings.append({call.task: rollout.outputs(call.task, 0) for call in self._calls})
 
@@ -151,6 +151,6 @@ class Stream:
         for time, encodings in enumerate(context, 1 - len(context)):
             for task, outputs in encodings.items():
                 rollout.store(task, [time], outputs)
-        with owner.hardware.running(owner.model):
+        with owner.hardware.autocast():
             rollout.run(call for call in plan.calls[: plan.fork] if call.task not in context[0])
             return owner._finish(rollout, plan, samples, seed)

@@ -129,8 +129,13 @@ class Graph(nn.Module):
     def expected(self, head: str, values: Tensor, times: Sequence[int]) -> Tensor:
         """What a perfect head would give for its stream's `values` at these times."""
         node, signal = self.nodes[head], self.streams[self.topology.heads[head]]
-        truth = units.to_model(self.topology.at_times(values, times), signal)
-        return units.to_scored(node.expected(truth), node.result)
+        steps = self.topology.at_times(values, times)
+        if signal.variables and set(node.result.variables) & set(signal.variables):
+            # A round trip through the model's units would move values across thresholds.
+            chosen = [signal.variables.index(variable) for variable in node.result.variables]
+            steps = steps if node.result.variables == signal.variables else steps[:, :, chosen]
+            return units.as_scored(steps, node.result)
+        return units.to_scored(node.expected(units.to_model(steps, signal)), node.result)
 
     def head_output(self, rollout: Rollout, plan: Plan, head: str) -> Tensor:
         """A head's raw output, cropped and in full precision."""
@@ -143,7 +148,5 @@ class Graph(nn.Module):
         for head in plan.outputs:
             result = self.nodes[head].result
             values = self.nodes[head].readout(self.head_output(rollout, plan, head))
-            if result.is_picture:
-                values = values.clamp(0, 1)
-            readouts[head] = units.to_scored(values, result)
+            readouts[head] = units.bounded(units.to_scored(values, result), result)
         return readouts

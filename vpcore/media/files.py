@@ -56,3 +56,9 @@ def sequence(images: Sequence[Path]) -> list[Path]:
     if others and len(longest) == 1:
         return []
     return longest
+
+
+def frame_number(path: Path) -> int | None:
+    """The last number in a file's name."""
+    numbers = re.findall(r"[0-9]+", path.stem)
+    return int(numbers[-1]) if numbers else None

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from vpcore.components import Batch, Metric, PairMetric, Split
 from vpcore.data import Clips, move
-from vpcore.engine import Hardware
+from vpcore.devices import Hardware
 from vpcore.graph import Graph, Noise, units
 from vpcore.media import pictures
 from vpcore.runs import Run

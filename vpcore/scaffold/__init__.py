@@ -6,7 +6,7 @@ from pathlib import Path
 from string import Template
 
 from vpcore.atomic import write_text
-from vpcore.discovery import KINDS, Plugins
+from vpcore.discovery import SCAFFOLDED_KINDS, Plugins
 from vpcore.errors import UserError, suggest
 
 
@@ -16,8 +16,8 @@ def new_plugin(name: str, kind: str = "predictor") -> Path:
         raise UserError(
             f"{name!r} cannot name a plugin. Use small letters, digits and -, as in my-gru."
         )
-    if kind not in KINDS:
-        raise UserError(f"there is no kind {kind!r}. {suggest(kind, KINDS)}")
+    if kind not in SCAFFOLDED_KINDS:
+        raise UserError(f"there is no kind {kind!r}. {suggest(kind, SCAFFOLDED_KINDS)}")
     folder, use = Path(f"vpcore-plugin-{name}"), name.replace("-", "_")
     if folder.exists():
         raise UserError(f"{folder} exists already. Choose another name.")

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from vpcore.components import Batch, Dataset, PairMetric, Split
 from vpcore.data import Clips, move, open_dataset
-from vpcore.engine import Hardware, Team
+from vpcore.devices import Hardware, ProcessGroup
 from vpcore.errors import UserError
 from vpcore.graph import Graph, Noise
 from vpcore.progress import progress
@@ -31,10 +31,10 @@ def clip_count(spec: Spec, clips: Clips) -> int:
 
 
 def own_batches(
-    spec: Spec, clips: Clips, team: Team, hardware: Hardware
+    spec: Spec, clips: Clips, group: ProcessGroup, hardware: Hardware
 ) -> Iterator[tuple[Batch, Noise]]:
     """This process's share of the clips that are scored, on its device."""
-    mine, most = team.share(range(clip_count(spec, clips))), spec.eval.batch_size
+    mine, most = group.shard(range(clip_count(spec, clips))), spec.eval.batch_size
     for start in range(0, len(mine), most):
         indices = mine[start : start + most]
         noise = Noise.of(spec.eval.seed, 0, indices).to(hardware.device)
@@ -58,7 +58,7 @@ def open_run_data(run: Run, spec: Spec) -> Dataset:
 
 @torch.no_grad()
 def score_run(
-    run: Run, spec: Spec, split: Split, team: Team, dataset: Dataset | None = None
+    run: Run, spec: Spec, split: Split, group: ProcessGroup, dataset: Dataset | None = None
 ) -> Result:
     """Score the test split by the spec's protocol, or the validation split with one sample."""
     validation, options = split == "val", spec.eval
@@ -73,13 +73,13 @@ def score_run(
     count, most = clip_count(spec, clips), options.batch_size
     steps_at = {head: _steps_at(spec, graph, head, horizon) for head in metrics}
 
-    means = _means(run, spec, graph, dataset, team)
+    means = _means(run, spec, graph, dataset, group)
     scorer = Scorer(graph, hardware, metrics, means, horizon, samples, most, options.posterior)
     with progress(f"Scoring {split}") as update:
-        for done, (batch, noise) in enumerate(own_batches(spec, clips, team, hardware), 1):
+        for done, (batch, noise) in enumerate(own_batches(spec, clips, group, hardware), 1):
             scorer.add(batch, noise)
-            update(min(1, done * most * team.size / count))
-    scorer.pool(team)
+            update(min(1, done * most * group.size / count))
+    scorer.pool(group)
 
     scores: dict[str, Any] = defaultdict(lambda: {head: {} for head in metrics})
     for (source, head, name), tally in scorer.tallies.items():
@@ -117,7 +117,7 @@ def score_run(
     if "posterior" in scores:
         result["posterior"] = {"saw_the_future": True, "scores": scores["posterior"]}
     result["findings"] = list(findings(result, metrics, scorer.signs))
-    if team.leads:
+    if group.is_main_rank:
         store(run, spec, result)
     return result
 
@@ -133,13 +133,15 @@ def _steps_at(spec: Spec, graph: Graph, head: str, horizon: int) -> dict[int, in
     return {ms: steps[ms] for ms in spec.eval.milliseconds if ms in steps}
 
 
-def _means(run: Run, spec: Spec, graph: Graph, dataset: Dataset, team: Team) -> dict[str, Tensor]:
+def _means(
+    run: Run, spec: Spec, graph: Graph, dataset: Dataset, group: ProcessGroup
+) -> dict[str, Tensor]:
     """The mean baseline. The run keeps it, to be scored on data without a train split."""
     path = run.path / "means.safetensors"
     reshaped = any(key.startswith("head.") for key in differences(run.spec, spec))
     if path.exists() and run.started and not reshaped:
         return load_tensors(path)
     means = training_means(graph, Clips(dataset, "train", graph.window()))
-    if team.leads and run.started and spec.data == run.spec.data and not reshaped:
+    if group.is_main_rank and run.started and spec.data == run.spec.data and not reshaped:
         save_tensors(path, means, {})
     return means

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from vpcore.data import Clips, move
-from vpcore.engine import Hardware
+from vpcore.devices import Hardware
 from vpcore.graph import Graph, Noise
 
 MOST_CLIPS = 32
@@ -25,7 +25,7 @@ def latent_curves(
     for start in indices[::most]:
         chosen = indices[start : start + most]
         batch = move(clips.batch(chosen), hardware.device)
-        with hardware.running(graph):
+        with hardware.autocast():
             noise = Noise.of(seed, 0, chosen).to(hardware.device)
             rollout = graph.rollout(batch.streams, noise).run(plan.needed_for_kl())
         for latent, ticks in plan.kl_ticks.items():

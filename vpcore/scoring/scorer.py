@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from vpcore.components import Batch, Metric, PairMetric, Score
-from vpcore.engine import Hardware, Team
+from vpcore.devices import Hardware, ProcessGroup
 from vpcore.errors import at
 from vpcore.graph import Graph, Noise, Request
 from vpcore.scoring.baselines import trivial_forecasts
@@ -44,7 +44,7 @@ def draw(
     most: int,
 ) -> Iterator[Forecast]:
     """The model's samples. Only the model runs in the hardware's precision, not their reader."""
-    with hardware.running(graph):
+    with hardware.autocast():
         futures = graph.futures(batch.streams, request, noise, samples, most)
         for future in futures:
             with torch.autocast(hardware.device.type, enabled=False):
@@ -121,9 +121,9 @@ class Scorer:
             futures = draw(graph, self.hardware, batch, request, noise, samples, self.most)
             tally(source, futures, varies=graph.stochastic)
 
-    def pool(self, team: Team) -> None:
+    def pool(self, group: ProcessGroup) -> None:
         """Replace this process's sums by those of all processes."""
-        parts = team.gather((dict(self.tallies), self.signs))
+        parts = group.gather((dict(self.tallies), self.signs))
         self.tallies, self.signs = defaultdict(Tally), Counter()
         for tallies, signs in parts:
             self.signs.update(signs)

@@ -9,7 +9,7 @@ import psutil
 import torch
 from torch import Tensor
 
-from vpcore.engine import Hardware, Team
+from vpcore.devices import Hardware, ProcessGroup
 from vpcore.errors import UserError
 from vpcore.progress import say
 from vpcore.spec import TrainOptions
@@ -48,8 +48,8 @@ def caught_signals() -> Iterator[list[int]]:
 class LossWatch:
     """Keeps each step's terms on the device, so that the host waits only when it needs them."""
 
-    def __init__(self, team: Team) -> None:
-        self.team = team
+    def __init__(self, group: ProcessGroup) -> None:
+        self.group = group
         self.steps: dict[int, dict[str, Tensor]] = {}
 
     def add(self, step: int, terms: dict[str, Tensor]) -> None:
@@ -60,7 +60,7 @@ class LossWatch:
         """The last step's terms, if those of every step since the last call are finite."""
         steps, self.steps = self.steps, {}
         mine = torch.stack([torch.stack(list(terms.values())) for terms in steps.values()])
-        whole = torch.stack(self.team.gather(mine.cpu())).sum(0)
+        whole = torch.stack(self.group.gather(mine.cpu())).sum(0)
         for (step, terms), values in zip(steps.items(), whole, strict=True):
             if bad := [n for n, value in zip(terms, values, strict=True) if not value.isfinite()]:
                 names = ", ".join(bad[1:] or bad)
@@ -75,9 +75,11 @@ def check_weights(model: torch.nn.Module, step: int) -> None:
             raise UserError(f"at step {step}, the weights {name} are not finite. {DIVERGED}")
 
 
-def check_room(activations: int, options: TrainOptions, hardware: Hardware, team: Team) -> None:
+def check_room(
+    activations: int, options: TrainOptions, hardware: Hardware, group: ProcessGroup
+) -> None:
     """A CPU has no error for a full memory: the system kills the process. So look first."""
-    clips = options.batch_size / team.size / options.accumulate
+    clips = options.batch_size / group.size / options.accumulate
     needed, memory = activations * hardware.dtype.itemsize * clips, psutil.virtual_memory().total
     if hardware.device.type == "cpu" and not options.recompute and needed > memory:
         raise UserError(

@@ -5,7 +5,7 @@ from unittest.mock import patch
 
 import torch
 
-from vpcore.engine import Hardware
+from vpcore.devices import Hardware
 from vpcore.errors import UserError
 from vpcore.runs import Run
 from vpcore.training.loop import Stopped

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from vpcore.components import Dataset
-from vpcore.engine import Team
+from vpcore.devices import ProcessGroup
 from vpcore.errors import UserError
 from vpcore.progress import progress, say
 from vpcore.runs import Run
@@ -32,26 +32,26 @@ class Stopped(KeyboardInterrupt):
         self.number = number
 
 
-def train_run(run: Run, dataset: Dataset, team: Team) -> None:
+def train_run(run: Run, dataset: Dataset, group: ProcessGroup) -> None:
     """Train from the newest checkpoint, or from the start."""
     with ExitStack() as stack:
         stack.enter_context(explained_failures())
-        if team.leads:
+        if group.is_main_rank:
             stack.enter_context(run.locked())
-        trainer = _Trainer(run, dataset, team)
-        if team.leads and run.spec.train.tensorboard:
+        trainer = _Trainer(run, dataset, group)
+        if group.is_main_rank and run.spec.train.tensorboard:
             trainer.board = stack.enter_context(_tensorboard(run, trainer.clock.step))
         trainer.train()
-        team.gather(None)  # the leader has saved before anyone reads the weights
+        group.gather(None)  # the leader has saved before anyone reads the weights
 
 
 class _Trainer:
-    def __init__(self, run: Run, dataset: Dataset, team: Team) -> None:
-        learner = Learner(run.spec, dataset, team)
-        self.run, self.learner, self.team, self.options = run, learner, team, run.spec.train
-        self.validator = Validator(learner, dataset)
+    def __init__(self, run: Run, dataset: Dataset, group: ProcessGroup) -> None:
+        learner = Learner(run.spec, dataset, group)
+        self.run, self.learner, self.group, self.options = run, learner, group, run.spec.train
+        self.validator = Validator(run.spec, learner.graph, dataset, learner.hardware, group)
         self.board: Any = None
-        self.watch, self.note = LossWatch(team), ""
+        self.watch, self.note = LossWatch(group), ""
         self.unbilled = 0.0
         """Time spent waiting for the device. It joins the next step, so only a step ends a run."""
         self.clock = restore_checkpoint(run, learner.graph, learner.optimiser)
@@ -60,20 +60,20 @@ class _Trainer:
             load_weights(learner.graph, source.weights(source.available("best")))
         best = run.weights("best")
         self.best = load_note(best)["val_loss"] if best.exists() else math.inf
-        team.gather(None)  # everyone has read the folder before the leader writes to it
-        if team.leads:
+        group.gather(None)  # everyone has read the folder before the leader writes to it
+        if group.is_main_rank:
             run.log.rewind(self.clock.step)
 
     def train(self) -> None:
         options, clock, learner = self.options, self.clock, self.learner
         if spent(options, clock) >= 1:
             say(f"{self.run.path} is finished, at step {clock.step:,}.")
-            if self.team.leads:
+            if self.group.is_main_rank:
                 save_last(self.run, learner.graph, clock)
             return
-        check_room(self.run.summary["activations"], options, learner.hardware, self.team)
+        check_room(self.run.summary["activations"], options, learner.hardware, self.group)
         start = f"Going on from step {clock.step:,}" if clock.step else "Training"
-        processes = f", with {self.team.size} processes" * (self.team.size > 1)
+        processes = f", with {self.group.size} processes" * (self.group.size > 1)
         say(f"{start} on {learner.hardware}{processes}: {self.run.path}")
         with caught_signals() as caught, progress("Training", spent(options, clock)) as update:
             while spent(options, clock) < 1:
@@ -90,7 +90,7 @@ class _Trainer:
         self.watch.add(clock.step + 1, learner.step(clock.step, settings))
         clock.step += 1
         # All processes go by the leader's clock, and stop if any one is told to.
-        news = self.team.gather((time.perf_counter() - began, max(caught, default=0)))
+        news = self.group.gather((time.perf_counter() - began, max(caught, default=0)))
         clock.seconds, self.unbilled = clock.seconds + self.unbilled + news[0][0], 0.0
         stop, finished = max(number for _, number in news), spent(options, clock) >= 1
         logs = finished or clock.step == 1 or clock.step % options.log_every == 0
@@ -99,7 +99,7 @@ class _Trainer:
         if not (logs or validates or saves):
             return stop
         began, values = time.perf_counter(), self.watch.latest()  # here a GPU catches up
-        self.unbilled = self.team.gather(time.perf_counter() - began)[0]
+        self.unbilled = self.group.gather(time.perf_counter() - began)[0]
         self.note = f"step {clock.step:,}  loss {values['loss']:.4g}"
         if logs:
             self.log(loss=values.pop("loss"), terms=values, lr=settings.lr)
@@ -107,7 +107,7 @@ class _Trainer:
             check_weights(learner.graph, clock.step)
         if validates:
             self.validate()
-        if saves and self.team.leads:
+        if saves and self.group.is_main_rank:
             save_checkpoint(self.run, learner.graph, learner.optimiser, clock)
         return stop
 
@@ -118,12 +118,12 @@ class _Trainer:
         self.log(val_loss=loss if math.isfinite(loss) else None, scores=scores)
         if loss < self.best:
             self.best = loss
-            if self.team.leads:
+            if self.group.is_main_rank:
                 note = {"step": self.clock.step, "val_loss": loss}
                 save_tensors(self.run.weights("best"), self.learner.graph.state_dict(), note)
 
     def log(self, **values: Any) -> None:
-        if not self.team.leads:
+        if not self.group.is_main_rank:
             return
         self.run.log.append(
             {"step": self.clock.step, **values, "seconds": round(self.clock.seconds, 3)}

@@ -11,7 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from vpcore.components import Dataset
 from vpcore.data import Clips, move
-from vpcore.engine import Hardware, Team
+from vpcore.devices import Hardware, ProcessGroup
 from vpcore.errors import UserError
 from vpcore.graph import Noise, Objective, build_graph
 from vpcore.graph.summary import outline
@@ -23,11 +23,11 @@ from vpcore.training.schedules import Settings
 class Learner:
     """A model with its data and its optimiser."""
 
-    def __init__(self, spec: Spec, dataset: Dataset, team: Team) -> None:
-        self.spec, self.options, self.team = spec, spec.train, team
-        if self.options.batch_size < team.size * self.options.accumulate:
+    def __init__(self, spec: Spec, dataset: Dataset, group: ProcessGroup) -> None:
+        self.spec, self.options, self.group = spec, spec.train, group
+        if self.options.batch_size < group.size * self.options.accumulate:
             raise UserError(
-                f"train.batch_size ({self.options.batch_size}) cannot be split among {team.size} "
+                f"train.batch_size ({self.options.batch_size}) cannot be split among {group.size} "
                 f"processes of {self.options.accumulate} passes each. Raise it, or use fewer."
             )
         self.hardware = Hardware.choose(self.options.device, self.options.precision)
@@ -40,7 +40,7 @@ class Learner:
             mode = "reduce-overhead" if self.hardware.device.type == "cuda" else None
             objective.planned = torch.compile(objective.planned, mode=mode, dynamic=False)
         self._shared = objective
-        if team.size > 1:
+        if group.size > 1:
             idle = self._has_idle_parameters()
             self._shared = DistributedDataParallel(objective, find_unused_parameters=idle)
 
@@ -54,8 +54,8 @@ class Learner:
         """Learn from this step's batch. Returns this process's share of the loss and its terms."""
         options, device = self.options, self.hardware.device
         # Plugins that draw from torch's own generator, for dropout say, then resume exactly too.
-        torch.manual_seed(hash((options.seed, step, self.team.rank)))
-        mine = self.team.share(range(step * options.batch_size, (step + 1) * options.batch_size))
+        torch.manual_seed(hash((options.seed, step, self.group.rank)))
+        mine = self.group.shard(range(step * options.batch_size, (step + 1) * options.batch_size))
         shares: dict[str, Any] = defaultdict(float)
         self.graph.train()
         for part in range(options.accumulate):
@@ -63,19 +63,19 @@ class Learner:
             batch = move(self.train_clips.drawn(positions, options.seed), device)
             noise = Noise.of(options.seed, step + 1, positions).to(device)
             share = len(positions) / options.batch_size
-            holds_back = self.team.size > 1 and part < options.accumulate - 1
+            holds_back = self.group.size > 1 and part < options.accumulate - 1
             with self._shared.no_sync() if holds_back else nullcontext():
-                with self.hardware.running(self.graph, plain=options.recompute or options.compile):
+                with self.hardware.autocast():
                     loss, terms = self._shared(batch, noise, settings.kl_weight, settings.forcing)
                 with _buffers_kept(self.graph) if options.recompute else nullcontext():
                     # DistributedDataParallel averages over processes, where we want their sum.
-                    (loss * (share * self.team.size)).backward()
+                    (loss * (share * self.group.size)).backward()
             for name, term in {"loss": loss.detach(), **terms}.items():
                 shares[name] = shares[name] + term * share
         if options.clip:
             nn.utils.clip_grad_norm_(self.graph.parameters(), options.clip)
-        for group in self.optimiser.param_groups:
-            group["lr"] = settings.lr
+        for parameters in self.optimiser.param_groups:
+            parameters["lr"] = settings.lr
         self.optimiser.step()
         self.optimiser.zero_grad()
         return shares

@@ -1,4 +1,4 @@
-"""Generated data, the public benchmarks, and users' own files."""
+"""Generated data and the public benchmarks."""
 
 from pathlib import Path
 
@@ -7,11 +7,8 @@ from vpcore import hookimpl
 
 @hookimpl
 def vpcore_datasets() -> dict[str, str]:
-    """Users' files first."""
+    """Generated ones first."""
     return {
-        "videos": "vpcore_datasets.own.videos:Videos",
-        "arrays": "vpcore_datasets.own.arrays:Arrays",
-        "bvh": "vpcore_datasets.own.bvh:Bvh",
         "shapes": "vpcore_datasets.generated.shapes:Shapes",
         "moving_mnist": "vpcore_datasets.generated.mnist:MovingMnist",
         "kth": "vpcore_datasets.public.kth:Kth",

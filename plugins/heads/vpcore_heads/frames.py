@@ -48,7 +48,7 @@ class FrameHead(Head):
         )
         self.squash = nn.Sequential(*layers.activation(options.activation))
         self.output = features(channels, rows << growth, columns << growth)
-        self.result = attrs.evolve(stream, shape=(channels, *stream.shape[1:]))
+        self.result = stream.select(options.channels or range(stream.channels))
 
     def forward(self, *inputs: Tensor) -> Tensor:
         x = self.layer(*inputs) if self.options.project else self.expected(layers.join(*inputs))

@@ -1,4 +1,4 @@
-"""Models that do well on a user's own data within minutes on a CPU."""
+"""A deterministic U-Net that moves the last frame."""
 
 from pathlib import Path
 
@@ -7,11 +7,9 @@ from vpcore import hookimpl
 
 @hookimpl
 def vpcore_predictors() -> dict[str, str]:
-    """For frames and for poses."""
+    """For frames."""
     return {
         "unet": "vpcore_small.unet:UNet",
-        "sprites": "vpcore_small.sprites:Sprites",
-        "mlp": "vpcore_small.mlp:MLP",
     }
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from vpcore import UserError
-from vpcore_datasets.cache import cache_folder
+from vpcore.recordings.cache import cache_folder
 
 SIDE = 28
 _HEADER = 16

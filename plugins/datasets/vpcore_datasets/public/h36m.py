@@ -13,11 +13,11 @@ from torch import Tensor
 from vpcore import UserError
 from vpcore.components import DataOptions, Metric, Score, Split, Window, masked_mean
 from vpcore.media import files
+from vpcore.recordings import cache
+from vpcore.recordings.opening import data_path, for_each
+from vpcore.recordings.windows import Cut, Recorded, Recording, mixed
 from vpcore.signals import Signal
-from vpcore_datasets import cache
-from vpcore_datasets.opening import data_path, for_each
 from vpcore_datasets.public import h36m_skeleton as skeleton
-from vpcore_datasets.recordings import Cut, Recorded, Recording, mixed
 
 SUBJECTS: dict[str, Split] = {f"S{number}": "train" for number in (1, 6, 7, 8, 9)}
 SUBJECTS |= {"S11": "val", "S5": "test"}

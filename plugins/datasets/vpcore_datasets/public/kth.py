@@ -16,11 +16,11 @@ from vpcore.bounds import Side
 from vpcore.components import DataOptions, Split, Window
 from vpcore.media import files, video
 from vpcore.media.arrays import DAMAGE
+from vpcore.recordings import cache
+from vpcore.recordings.opening import data_path, for_each
+from vpcore.recordings.windows import Cut, Recorded, Recording
 from vpcore.signals import Signal
-from vpcore_datasets import cache
-from vpcore_datasets.opening import data_path, for_each
 from vpcore_datasets.public import kth_keypoints
-from vpcore_datasets.recordings import Cut, Recorded, Recording
 
 ACTIONS = ("boxing", "handclapping", "handwaving", "jogging", "running", "walking")
 VIDEOS, FPS, TEST_CLIPS, TEST_SEED = 599, 25.0, 1000, 42

@@ -7,10 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from vpcore import UserError
-from vpcore.media import files
+from vpcore.media import files, keypoints
 from vpcore.signals import Signal
-from vpcore_datasets import keypoints
-from vpcore_datasets.own.names import frame_number
 
 JOINTS = (
     "nose",
@@ -81,7 +79,7 @@ def _frames(root: Path, size: tuple[int, int]) -> Iterator[tuple[str, int, np.nd
                 if person is None
                 else keypoints.rescaled(person[OPENPOSE_IDS[len(person)]], VIDEO_SIZE, size).round()
             )
-            yield name, frame_number(path) or 0, chosen
+            yield name, files.frame_number(path) or 0, chosen
         elif re.search(r"_keypoints\d+x\d+$", path.stem):
             with keypoints.reading_json(path, "the MSPred authors' keypoints") as table:
                 for key, shares in table.items():

@@ -14,12 +14,11 @@ from vpcore import UserError
 from vpcore.bounds import Natural, Side
 from vpcore.components import DataOptions, Split, Window
 from vpcore.media import files, images
+from vpcore.media.keypoints import reading_json
+from vpcore.recordings import cache
+from vpcore.recordings.opening import data_path, for_each
+from vpcore.recordings.windows import Recorded, Recording
 from vpcore.signals import Signal
-from vpcore_datasets import cache
-from vpcore_datasets.keypoints import reading_json
-from vpcore_datasets.opening import data_path, for_each
-from vpcore_datasets.own.footage import Footage
-from vpcore_datasets.recordings import Recorded, Recording
 
 CLASSES = (
     *(
@@ -103,6 +102,11 @@ class SynPick(Recorded):
                 )
                 return [step.get(GRIPPER, [np.nan, np.nan]) for step in objects]
 
+        def picture(path: Path) -> np.ndarray:
+            if (pixels := images.read_image(path)).dtype != np.uint8:
+                raise UserError(f"{path} has 16 bits; SynPickVP's images have 8")
+            return images.fit(pixels, size, 3).transpose(2, 0, 1)
+
         def mask(path: Path) -> np.ndarray:
             if (ids := images.read_mask(path, size)).max() > GRIPPER:
                 raise UserError(
@@ -114,7 +118,9 @@ class SynPick(Recorded):
         pixels = np.floor((track / BIN + 0.5) * size[::-1])
         inside = ((pixels >= 0) & (pixels < size[::-1])).all(-1, keepdims=True)
         streams = {
-            "video": Footage(frames[0].parent, frames).decoded(self.streams["video"]),
+            "video": cache.stored(
+                cache.entry(frames, "rgb", size), lambda: map(picture, frames), np.uint8, (3, *size)
+            ),
             "masks": cache.stored(
                 cache.entry(masks, "ids", size), lambda: map(mask, masks), np.uint8, size
             ),

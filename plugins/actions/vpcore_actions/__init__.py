@@ -1,0 +1,1 @@
+"""Forecasting what actions lead to."""

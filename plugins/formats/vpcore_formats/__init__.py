@@ -1,0 +1,1 @@
+"""The files that a forecast can be saved as."""

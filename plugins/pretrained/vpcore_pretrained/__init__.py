@@ -1,0 +1,1 @@
+"""Pretrained networks as parts of a graph."""

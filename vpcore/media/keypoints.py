@@ -1,0 +1,88 @@
+"""OpenPose's and COCO's keypoint files. Of several people, the best seen one is taken."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vpcore.errors import UserError
+
+_UPPER_BODY = ((0, 1), (1, 2), (2, 3), (3, 4), (1, 5), (5, 6), (6, 7))
+OPENPOSE_BONES = {
+    18: (*_UPPER_BODY, (1, 8), (8, 9), (9, 10), (1, 11), (11, 12), (12, 13)),
+    25: (*_UPPER_BODY, (1, 8), (8, 9), (9, 10), (10, 11), (8, 12), (12, 13), (13, 14)),
+}
+
+
+@contextmanager
+def reading_json(path: Path, what: str) -> Iterator[Any]:
+    """Yields a file's JSON. A missing key or a wrong type while it is used names the file."""
+    try:
+        yield json.loads(path.read_bytes())
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        raise UserError(
+            f"{path} cannot be read as {what} ({error!r}). Mend or remove it."
+        ) from None
+
+
+def _best_seen(people: Iterable[Sequence[float]]) -> np.ndarray | None:
+    """`[joints, 2]` from flat lists of x, y and a confidence; NaN where that is 0."""
+    found = [np.array(person, float).reshape(-1, 3) for person in people if person]
+    if not found:
+        return None
+    best = max(found, key=lambda person: person[:, 2].sum())
+    return np.where(best[:, 2:] > 0, best[:, :2], np.nan)
+
+
+def is_openpose(path: Path) -> bool:
+    """Whether a file is named as OpenPose names one frame's."""
+    return bool(re.search(r"[0-9]_keypoints$", path.stem, re.IGNORECASE))
+
+
+def openpose_clip(path: Path) -> str:
+    """The name of the video that such a file was made from."""
+    return re.sub(r"_?[0-9]+_keypoints$", "", path.stem, flags=re.IGNORECASE)
+
+
+def read_openpose(path: Path) -> np.ndarray | None:
+    """One frame's person in pixels, if there is one."""
+    with reading_json(path, "OpenPose keypoints") as frame:
+        return _best_seen(person["pose_keypoints_2d"] for person in frame["people"])
+
+
+class Coco(NamedTuple):
+    """A person for each image's file name, and the skeleton."""
+
+    people: dict[str, np.ndarray]
+    bones: tuple[tuple[int, int], ...]
+
+
+def read_coco(path: Path) -> Coco | None:
+    """Nothing, if this is some other JSON file."""
+    text = path.read_bytes()
+    if b'"annotations"' not in text or b'"keypoints"' not in text:
+        return None
+    with reading_json(path, "COCO keypoints") as coco:
+        seen = defaultdict(list)
+        for annotation in coco["annotations"]:
+            seen[annotation["image_id"]].append(annotation.get("keypoints"))
+        people = {image["file_name"]: _best_seen(seen[image["id"]]) for image in coco["images"]}
+        skeleton = next(
+            (c["skeleton"] for c in coco.get("categories", ()) if c.get("skeleton")), ()
+        )
+        first = min((min(bone) for bone in skeleton), default=1) > 0  # COCO counts from 1
+        bones = tuple((start - first, end - first) for start, end in skeleton)
+        return Coco({name: person for name, person in people.items() if person is not None}, bones)
+
+
+def rescaled(points: np.ndarray, old: Sequence[int], new: Sequence[int]) -> np.ndarray:
+    """Pixel coordinates in a resized frame. Points outside it are missing."""
+    sides = np.array(new[::-1])
+    moved = (points + 0.5) * sides / old[::-1] - 0.5
+    inside = ((moved >= -0.5) & (moved <= sides - 0.5)).all(-1, keepdims=True)
+    return np.where(inside, moved, np.nan).astype(np.float32)
