@@ -78,7 +78,7 @@ def test_crps_and_diversity_agree_with_the_closed_forms_for_a_gaussian():
     first, second = sigma * torch.randn(2, 1, 1, 1, 500, 500)
     found = [
         metric(name, signal)
-        .score_pair(first, second, torch.full_like(first, sigma * z))
+        .score_ensemble(torch.stack([first, second]), torch.full_like(first, sigma * z))
         .value.item()
         for name in ("crps", "diversity")
     ]

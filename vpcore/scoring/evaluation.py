@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from vpcore.components import Batch, Dataset, PairMetric, Split
+from vpcore.components import Batch, Dataset, EnsembleMetric, Split
 from vpcore.data import Clips, move, open_dataset
 from vpcore.devices import Hardware, ProcessGroup
 from vpcore.errors import UserError
@@ -84,7 +84,7 @@ def score_run(
     scores: dict[str, Any] = defaultdict(lambda: {head: {} for head in metrics})
     for (source, head, name), tally in scorer.tallies.items():
         if tally.parts:
-            best = not isinstance(metrics[head][name], PairMetric)
+            best = not isinstance(metrics[head][name], EnsembleMetric)
             scores[source][head][name] = tally.result(
                 graph.results[head], steps_at[head], best=best
             )

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from vpcore.components import Metric, PairMetric
+from vpcore.components import EnsembleMetric, Metric
 from vpcore.signals import Signal
 
 FAINT = 0.05
@@ -43,7 +43,7 @@ def findings(
                 share = f"{ours / true:.1%} of the truth's {sign}"
                 yield f"{head}: the forecast is {word}; it has {share}."
                 break
-        ranked = [name for name in scores if not isinstance(metrics[head][name], PairMetric)]
+        ranked = [name for name in scores if not isinstance(metrics[head][name], EnsembleMetric)]
         if not ranked:
             yield f"{head}: no metric in eval.metrics fits this head, so it has no score."
             continue

@@ -7,7 +7,7 @@ import attrs
 import torch
 from torch import Tensor
 
-from vpcore.components import Batch, Metric, PairMetric, Score
+from vpcore.components import Batch, EnsembleMetric, Metric, Score
 from vpcore.devices import Hardware, ProcessGroup
 from vpcore.errors import at
 from vpcore.graph import Graph, Noise, Request
@@ -96,20 +96,19 @@ class Scorer:
             running = {
                 key: BatchTally(self.metrics[key[0]][key[1]].higher_is_better) for key in targets
             }
-            before = None
-            for forecast in forecasts:
-                if source == "model" and before is None:
-                    self.signs.update(vital_signs(forecast, truth, graph.results))
-                for (head, name), target in targets.items():
-                    metric = self.metrics[head][name]
-                    if not (varies and isinstance(metric, PairMetric)):
-                        score = metric.score(forecast[head], target)
-                    elif before is not None:
-                        score = metric.score_pair(before[head], forecast[head], target)
-                    else:
-                        continue
+            forecasts = list(forecasts)
+            if source == "model":
+                self.signs.update(vital_signs(forecasts[0], truth, graph.results))
+            for (head, name), target in targets.items():
+                metric, samples = self.metrics[head][name], [each[head] for each in forecasts]
+                if not isinstance(metric, EnsembleMetric):
+                    scores = [metric.score(sample, target) for sample in samples]
+                elif len(samples) > 1 or not varies:
+                    scores = [metric.score_ensemble(torch.stack(samples), target)]
+                else:
+                    continue
+                for score in scores:
                     running[head, name].add(_only(score, counts[head]))
-                before = forecast
             for (head, name), part in running.items():
                 self.tallies[source, head, name] += Tally.of(part, batch.categories)
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import torch
 
-from vpcore.components import Dataset, PairMetric
+from vpcore.components import Dataset, EnsembleMetric
 from vpcore.data import Clips
 from vpcore.devices import Hardware, ProcessGroup
 from vpcore.graph import Graph, Objective
@@ -32,7 +32,9 @@ class Validator:
         self.clips = Clips(dataset, "val", graph.window())
         self.objective = Objective(graph, spec)
         self.metrics = {
-            head: dict([item for item in found.items() if not isinstance(item[1], PairMetric)][:1])
+            head: dict(
+                [item for item in found.items() if not isinstance(item[1], EnsembleMetric)][:1]
+            )
             for head, found in make_metrics(spec, graph, validation=True).items()
         }
 

@@ -21,6 +21,7 @@ def vpcore_metrics() -> dict[str, str]:
         "lpips_vgg": "vpcore_metrics.perceptual:LpipsVgg",
         "csi": "vpcore_metrics.thresholds:Csi",
         "crps": "vpcore_metrics.spread:Crps",
+        "energy": "vpcore_metrics.spread:Energy",
         "diversity": "vpcore_metrics.spread:Diversity",
         "mpjpe": "vpcore_metrics.joints:Mpjpe",
         "position_error": "vpcore_metrics.joints:PositionError",
