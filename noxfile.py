@@ -22,9 +22,14 @@ def lint(session: nox.Session) -> None:
 
 
 @nox.session
+def reference(session: nox.Session) -> None:
+    """Rewrite docs/reference, and the example files that the manual shows, from the code."""
+    session.run("python", "docs/write_reference.py")
+
+
+@nox.session
 def docs(session: nox.Session) -> None:
     """Build the manual into site/. A broken link is an error."""
-    session.run("python", "docs/write_reference.py")
     session.run("zensical", "build", "--clean", "--strict")
 
 
