@@ -17,6 +17,7 @@ from vpcore.graph import Graph, build_graph
 from vpcore.progress import say
 from vpcore.runs import Run, RunLike, build_run
 from vpcore.runs.building import revise
+from vpcore.runs.migration import read_spec_file
 from vpcore.scoring import Result, score_run
 from vpcore.scoring.evaluation import open_run_data
 from vpcore.spec import Overrides, Spec, read_document, resolve
@@ -65,7 +66,7 @@ def _build(
 
 def _spec(source: str | Path, overrides: Overrides, plugins: Files) -> Spec:
     found = Plugins(plugins)
-    return resolve(read_document(source, found).overridden(overrides), found)
+    return resolve(read_document(source, found, read_spec_file).overridden(overrides), found)
 
 
 def train(

@@ -1,8 +1,12 @@
 """The one exception for expected failures, and helpers that word it."""
 
 import difflib
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+
+# C0 and C1 controls, overrides of the text's direction, and the bytes of a name that is not UTF-8.
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class UserError(Exception):
@@ -26,8 +30,13 @@ def suggest(name: str, known: Iterable[str]) -> str:
     return f"Choose from: {', '.join(choices)}." if choices else "There is none to choose from."
 
 
-def some(names: Iterable[object], most: int = 8) -> str:
+def some(names: Iterable[object], limit: int = 8) -> str:
     """A list for a message, cut short when it is long."""
     words = [str(name) for name in names]
-    rest = f" and {len(words) - most} more" if len(words) > most else ""
-    return ", ".join(words[:most]) + rest
+    rest = f" and {len(words) - limit} more" if len(words) > limit else ""
+    return ", ".join(words[:limit]) + rest
+
+
+def printable(text: str) -> str:
+    """Text that is safe for a terminal: control characters, but for line ends, are spelt out."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)

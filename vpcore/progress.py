@@ -1,4 +1,4 @@
-"""Messages and progress bars, on standard error."""
+"""What reaches the terminal: results on standard output, and the rest on standard error."""
 
 import os
 import time
@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
+import click
 from rich.console import Console
 from rich.progress import (
     BarColumn,
@@ -14,6 +15,8 @@ from rich.progress import (
     TextColumn,
     TimeRemainingColumn,
 )
+
+from vpcore.errors import printable
 
 SECONDS_BETWEEN_LINES = 30
 
@@ -24,7 +27,12 @@ console = Console(
 
 def say(message: str) -> None:
     """Tell the user something that is not a result."""
-    console.print(message, soft_wrap=True, emoji=False)
+    console.print(printable(message), soft_wrap=True, emoji=False)
+
+
+def echo(text: object = "", end: str = "\n") -> None:
+    """Print a result, on standard output."""
+    click.echo(printable(str(text)) + end, nl=False)
 
 
 @contextmanager
@@ -46,14 +54,14 @@ def progress(title: str, start: float = 0.0) -> Iterator[Callable[..., None]]:
 
     def update(fraction: float, note: str = "") -> None:
         nonlocal printed
-        bar.update(task, completed=fraction, note=note)
+        bar.update(task, completed=fraction, note=printable(note))
         now = time.monotonic()
         if bar.disable and now - printed > SECONDS_BETWEEN_LINES and fraction > start:
             printed, left = now, (now - began) * (1 - fraction) / (fraction - start)
             remaining = timedelta(seconds=round(max(left, 0)))
             say(f"{title}: {fraction:.0%}, {remaining} left  {note}".rstrip())
 
-    task = bar.add_task(title, total=1.0, completed=start, note="")  # type: ignore[arg-type]
+    task = bar.add_task(printable(title), total=1.0, completed=start, note="")  # type: ignore[arg-type]
     if bar.disable:
         yield update
     else:

@@ -16,7 +16,7 @@ from vpcore.cli import (
     report,
     train,
 )
-from vpcore.errors import UserError
+from vpcore.errors import UserError, printable
 
 
 class _Commands(click.Group):
@@ -27,7 +27,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except UserError as error:
-            click.echo(f"Error: {error}", err=True)
+            click.echo(printable(f"Error: {error}"), err=True)
             ctx.exit(2)
         except KeyboardInterrupt as interrupt:
             ctx.exit(128 + getattr(interrupt, "number", 2))

@@ -7,27 +7,55 @@ import click
 
 import vpcore
 from vpcore.cli.shared import plugin_option, set_option
+from vpcore.errors import at
+from vpcore.progress import echo, say
 
 
 @click.command("predict")
 @click.argument("run")
 @click.argument("clip", type=Path)
-@click.option("-o", "--output", type=Path, required=True, help="A .mp4, .gif or .npz, or a folder.")
+@click.option(
+    "-o", "--output", type=Path, required=True, help="A file, whose ending is its format, or a folder."
+)
 @click.option("--horizon", type=int, help="Ticks to predict. [default: as trained]")
 @click.option("--samples", type=int, default=1, show_default=True, help="Futures to draw.")
 @click.option("--seed", type=int, default=0, show_default=True, help="Decides the futures.")
+@click.option("--with-context", is_flag=True, help="In a video, play the context first.")
+@click.option(
+    "--option",
+    "format_options",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="An option of the format. `vpcore plugins NAME` lists a writer's.",
+)
 @set_option
 @plugin_option
 def command(
-    run: str, clip: Path, output: Path, horizon: int | None, samples: int, seed: int, **options: Any
+    run: str,
+    clip: Path,
+    output: Path,
+    horizon: int | None,
+    samples: int,
+    seed: int,
+    with_context: bool,
+    format_options: tuple[str, ...],
+    **options: Any,
 ) -> None:
-    """Forecast from the end of a video, image folder, BVH file or array."""
-    from vpcore.forecasting.forecast import check_output
+    """Forecast from the end of a video, image folder, array, NetCDF or BVH file."""
+    from vpcore.forecasting.writers import choose_writer
+    from vpcore.runs import outputs
+    from vpcore.spec.document import assignments
 
-    if check_output(output).resolve() == clip.resolve():
-        raise vpcore.UserError(f"the forecast would overwrite {clip}. Choose another -o.")
-    forecast = vpcore.load(run, **options).predict(clip, horizon, samples, seed)
-    forecast.save(output)
-    for head, times in forecast.times.items():
-        click.echo(f"{head}: {forecast[head].shape}, {times[0]} to {times[-1]} frames ahead")
-    click.echo(f"Wrote {output}")
+    with at("--option"):
+        keys = dict(assignments(format_options))
+    if with_context:
+        keys["context"] = True
+    model = vpcore.load(run, **options)
+    writer = choose_writer(output, keys, model.spec.plugins)
+    outputs.check_output(output, "forecast", [clip, model.spec.data.options.path])
+    forecast = model.predict(clip, horizon, samples, seed)
+    if samples > 1 and not model.model.stochastic:
+        say(f"This model is deterministic, so its {samples:,} samples are all the same.")
+    with outputs.output(output, "forecast") as draft:
+        writer.write(forecast, draft)
+    echo(f"{forecast.describe()}\nWrote {output}")

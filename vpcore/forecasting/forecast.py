@@ -1,19 +1,26 @@
-"""A forecast, and the files that it can be saved as."""
+"""A forecast: arrays for each head, with all that is needed to save or show them."""
 
+import base64
+import tempfile
 from collections.abc import Iterator, Mapping
+from html import escape
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import attrs
 import numpy as np
-from PIL import Image
 
-from vpcore.atomic import replacing
 from vpcore.components import Clip
-from vpcore.errors import UserError
-from vpcore.media import pictures, video
+from vpcore.discovery import Plugins
+from vpcore.forecasting.writers import Writer, choose_writer
+from vpcore.runs.outputs import output
 from vpcore.signals import Signal
 
-FORMATS = (".npz", ".mp4", ".gif", "")
+if TYPE_CHECKING:
+    import xarray
+
+SHOWN_SAMPLES, SHOWN_STEPS = 4, 100
+"""The most that a notebook shows."""
 
 
 @attrs.frozen(eq=False)
@@ -26,14 +33,19 @@ class Forecast(Mapping[str, np.ndarray]):
 
     arrays: dict[str, np.ndarray] = attrs.field(repr=False)
     times: dict[str, list[int]]
-    """For each head, how many steps after the last context frame each of its steps is."""
+    """For each head, how many frames after the last context frame each of its steps is."""
     signals: dict[str, Signal] = attrs.field(repr=False)
     fps: float | None
-    """Steps a second, if known."""
+    """Frames a second, if known."""
     white: float = 1.0
     """The value of a white pixel in a picture."""
     clip: Clip | None = attrs.field(default=None, repr=False)
     """What it was made from."""
+    context: dict[str, np.ndarray] = attrs.field(factory=dict, repr=False)
+    """For each head whose stream the clip had, the steps that led up to the forecast:
+    `[steps, ...]`, with the units and the spacing of the forecast's own."""
+    plugins: Plugins | None = attrs.field(default=None, repr=False)
+    """Where `save` finds its writers; by default, in what is installed."""
 
     def __getitem__(self, head: str) -> np.ndarray:
         return self.arrays[head]
@@ -44,45 +56,41 @@ class Forecast(Mapping[str, np.ndarray]):
     def __len__(self) -> int:
         return len(self.arrays)
 
-    def save(self, path: str | Path) -> None:
-        """Write every head as `.npz` or as a folder of PNGs, or the first as `.mp4` or `.gif`."""
-        path = check_output(Path(path))
-        suffix = "" if path.is_dir() else path.suffix.lower()
-        if not suffix:
-            self._save_pngs(path)
-            return
-        with replacing(path) as draft:
-            if suffix == ".npz":
-                with draft.open("wb") as file:
-                    np.savez(file, allow_pickle=False, **self.arrays)
-                return
-            head = min(self, key=lambda name: self.signals[name].kind not in ("image", "pose"))
-            frames = [pictures.tiled([list(row)]) for row in zip(*self._drawn(head), strict=True)]
-            fps = (self.fps or 10) / self.times[head][0]
-            if suffix == ".mp4":
-                video.write_mp4(draft, map(np.asarray, frames), fps)
-            else:
-                frames[0].save(draft, "GIF", append_images=frames[1:], duration=1000 / fps, loop=0)
+    def save(self, path: str | Path, **options: Any) -> None:
+        """Write the format that the path's ending names, or without one a folder of pictures.
 
-    def _drawn(self, head: str) -> list[list[Image.Image]]:
-        signal, values = self.signals[head], self.arrays[head]
-        values = np.moveaxis(values, -1, 2) if signal.is_map else values
-        values = values / self.white if signal.is_picture else values
-        return [[pictures.draw(step, signal) for step in sample] for sample in values]
+        `options` are those of the format's writer. An earlier forecast at `path` is replaced, and
+        any other file is refused.
+        """
+        writer = self._writer(Path(path), options)
+        with output(Path(path), "forecast") as draft:
+            writer.write(self, draft)
 
-    def _save_pngs(self, folder: Path) -> None:
-        for head in self:
-            for sample, steps in enumerate(self._drawn(head), 1):
-                label = f"{head}_sample{sample}" if len(self[head]) > 1 else head
-                for time, image in zip(self.times[head], steps, strict=True):
-                    with replacing(folder / f"{label}_{time:04}.png") as draft:
-                        image.save(draft)
+    def to_xarray(self, **options: Any) -> "xarray.Dataset":
+        """What `save` writes to a `.nc` file with these options."""
+        return self._writer(Path("forecast.nc"), options).in_memory(self)
 
+    def _writer(self, path: Path, options: Mapping[str, Any]) -> Writer:
+        return choose_writer(path, options, self.plugins or Plugins())
 
-def check_output(path: Path) -> Path:
-    """Refuse a path that a forecast cannot be saved as."""
-    if path.suffix.lower() not in FORMATS and not path.is_dir():
-        raise UserError(
-            f"cannot save a forecast as {path}. Name a .mp4, .gif or .npz, or a folder."
+    def _repr_html_(self) -> str:
+        """For notebooks: the first samples as an animation, and each head's shape."""
+        shown = attrs.evolve(
+            self, arrays={head: x[:SHOWN_SAMPLES, :SHOWN_STEPS] for head, x in self.items()}
         )
-    return path
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "forecast.gif")
+            self._writer(path, {}).write(shown, path)
+            animation = base64.b64encode(path.read_bytes()).decode()
+        return (
+            f'<img src="data:image/gif;base64,{animation}" alt="The forecast" '
+            'style="min-height: 128px; image-rendering: pixelated">'
+            f"<pre>{escape(self.describe())}</pre>"
+        )
+
+    def describe(self) -> str:
+        """A line for each head, with its shape and how far ahead it reaches."""
+        return "\n".join(
+            f"{head}: {self[head].shape}, {times[0]} to {times[-1]} frames ahead"
+            for head, times in self.times.items()
+        )

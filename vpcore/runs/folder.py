@@ -19,9 +19,11 @@ from vpcore.graph import Graph, build_graph
 from vpcore.runs.log import Log
 from vpcore.runs.tensors import load_weights
 from vpcore.signals import Signal
-from vpcore.spec import Spec, read_document, resolve
+from vpcore.spec import Document, Spec, resolve
+from vpcore.spec.document import Origin
+from vpcore.runs.layout import SPEC, is_run
+from vpcore.runs.migration import FORMAT, damaged, read_run
 
-FORMAT = 1
 POINTER = Path(".vpcore-run")
 """In the current folder: the path of the run last built from it."""
 
@@ -49,7 +51,7 @@ class Run:
     @staticmethod
     def is_at(path: Path) -> bool:
         """Whether a folder is a run."""
-        return (path / "run.json").is_file()
+        return is_run(path)
 
     @classmethod
     def open(cls, where: "RunLike" = None, plugins: Plugins | None = None) -> "Run":
@@ -61,26 +63,22 @@ class Run:
             near = Path("runs", path.name)
             remedy = f"Did you mean {near}?" if cls.is_at(near) else "`vpcore build` makes one."
             raise UserError(f"{path} is not a run folder. {remedy}")
+        table, record = read_run(path)
         try:
-            record = json.loads((path / "run.json").read_text(encoding="utf-8"))
-            if record["format"] > FORMAT:
-                raise UserError(
-                    f"{path} has the run format {record['format']}, and this vpcore reads up to "
-                    f"{FORMAT}. Upgrade vpcore."
-                )
             streams = cattrs.structure(record["streams"], dict[str, Signal])
             facts, summary = record["facts"], record["summary"]
-        except (ValueError, KeyError, TypeError, cattrs.BaseValidationError) as error:
-            raise UserError(f"{path / 'run.json'} is damaged ({error!r}). Restore it.") from None
-        plugins = plugins or Plugins()
-        spec = resolve(read_document(path / "spec.toml", plugins), plugins)
-        return cls(path, spec, streams, facts, summary)
+        except (KeyError, cattrs.BaseValidationError) as error:
+            raise damaged(path, error) from None
+        document = Document()
+        document.lay(table, Origin(str(path / SPEC), path.resolve()))
+        return cls(path, resolve(document, plugins or Plugins()), streams, facts, summary)
 
     def save(self) -> None:
         """Write the spec and the record. The record comes last: it marks the folder as a run."""
         record = {
             "format": FORMAT,
-            "vpcore": version("vpcore"),
+            "versions": {"vpcore": version("vpcore")},
+            "code": {},
             "streams": cattrs.unstructure(self.streams),
             "facts": self.facts,
             "summary": self.summary,

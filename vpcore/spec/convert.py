@@ -119,12 +119,12 @@ def structure(table: Mapping[str, Any], cls: type[T]) -> T:
 
 
 def _problems(group: cattrs.ClassValidationError, cls: type) -> Iterator[BadKeyError]:
-    of_fields, others = group.group_exceptions()
+    field_errors, others = group.group_exceptions()
     for error in others:
         if isinstance(error, cattrs.ForbiddenExtraKeysError):
             key = min(error.extra_fields)
             yield BadKeyError(key, f"unknown key. {suggest(key, map(key_of, attrs.fields(cls)))}")
-    for error, note in of_fields:
+    for error, note in field_errors:
         problem = "is missing. Add it." if isinstance(error, KeyError) else str(error)
         yield BadKeyError(note.name.rstrip("_"), problem)
     yield from (BadKeyError("", str(error)) for error in others)

@@ -1,12 +1,14 @@
 """Specs as plain tables: reading them, following `extends`, and laying one over another."""
 
 import copy
+import os
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import attrs
+import numpy as np
 
 from vpcore.discovery import Plugins
 from vpcore.errors import UserError, at
@@ -17,9 +19,9 @@ Table = dict[str, Any]
 Overrides = Mapping[str, Any] | Iterable[str]
 """`{"train.lr": 1e-3}`, or `["train.lr=1e-3"]` as on the command line."""
 
-LARGEST_FILE = 1 << 20
-MOST_FILES = 64
-DEEPEST_KEY = 8
+MAX_FILE_BYTES = 1 << 20
+MAX_FILES = 64
+MAX_DEPTH = 8
 KEPT_BY_NEW_DATA = {"context", "horizon"}
 
 
@@ -55,7 +57,8 @@ class Document:
     def overridden(self, overrides: Overrides) -> "Document":
         """A copy, with `--set` applied."""
         document = copy.deepcopy(self)
-        pairs = overrides.items() if isinstance(overrides, Mapping) else map(_parse, overrides)
+        with at("--set"):
+            pairs = assignments(overrides)
         for dotted, value in pairs:
             for part in reversed(dotted.split(".")):
                 value = {part: value}
@@ -63,7 +66,7 @@ class Document:
         return document
 
     def _merge(self, old: Table, new: Mapping[str, Any], key: Key, origin: Origin) -> None:
-        if len(key) > DEEPEST_KEY:
+        if len(key) > MAX_DEPTH:
             raise UserError(f"{origin.label}: {'.'.join(key)} is nested deeper than any option")
         if "use" in new and old.get("use", new["use"]) != new["use"]:
             # The options of one component mean nothing to another.
@@ -90,47 +93,83 @@ def _kept_by_new_component(key: Key) -> set[str]:
     return KEPT_BY_NEW_DATA
 
 
+def assignments(overrides: Overrides) -> list[tuple[str, Any]]:
+    """The dotted keys and the values of overrides in either form."""
+    if isinstance(overrides, Mapping):
+        return list(plain(overrides).items())
+    return [_parse(text) for text in ([overrides] if isinstance(overrides, str) else overrides)]
+
+
 def _parse(assignment: str) -> tuple[str, Any]:
     key, equals, text = assignment.partition("=")
     if not equals or not key.strip():
-        raise UserError(f"--set {assignment!r}: write KEY=VALUE, such as train.lr=1e-3")
+        raise UserError(f"{assignment!r}: write KEY=VALUE, such as train.lr=1e-3")
     try:
         return key.strip(), tomllib.loads(f"value = {text}")["value"]
     except (tomllib.TOMLDecodeError, RecursionError):
         return key.strip(), text
 
 
-def read_document(sources: str | Path | list[str], plugins: Plugins) -> Document:
-    """A file or a preset, or several as in `extends`, over all that they extend."""
-    document = Document()
-    seen: set[Path] = set()
+def plain(value: Any) -> Any:
+    """A Python value as TOML would give it: sequences as lists, NumPy scalars as numbers."""
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, np.floating):
+        return float(str(value))  # float32(0.001) stands for 0.001, not for 0.00100000004
+    if isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and value.ndim):
+        return [plain(item) for item in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def read_document(
+    sources: str | Path | list[str], plugins: Plugins, read: Callable[[Path], Table] | None = None
+) -> Document:
+    """A file or a preset, or several as in `extends`, over all that they extend.
+
+    `read` gives one file's table, in place of `read_toml`.
+    """
+    document, walk = Document(), _Walk(plugins, read or read_toml)
     for source in sources if isinstance(sources, list) else [str(sources)]:
-        for table, origin in _layers(source, Path.cwd(), plugins, (), seen):
+        for table, origin in walk.layers(source, Path.cwd(), ()):
             document.lay(table, origin)
     return document
 
 
-def _layers(
-    source: str, folder: Path, plugins: Plugins, chain: tuple[Path, ...], seen: set[Path]
-) -> Iterator[tuple[Table, Origin]]:
-    """Parents first. A spec that is reached twice counts once, where it first appears."""
-    path, label = _locate(source, folder, plugins)
-    if path in chain:
-        loop = " -> ".join(link.name for link in (*chain[chain.index(path) :], path))
-        raise UserError(f"`extends` goes in a loop: {loop}. Remove one of these links.")
-    if path in seen:
-        return
-    seen.add(path)
-    if len(seen) > MOST_FILES:
-        raise UserError(f"a spec can extend at most {MOST_FILES} others")
-    table = read_toml(path)
-    parents = table.pop("extends", [])
-    with at(f"{label}: extends"):
-        for parent in parents if isinstance(parents, list) else [parents]:
-            if not isinstance(parent, str):
-                raise UserError(f"expected names of presets or files, got {parent!r}")
-            yield from _layers(parent, path.parent, plugins, (*chain, path), seen)
-    yield table, Origin(label, path.parent)
+@attrs.frozen
+class _Walk:
+    plugins: Plugins
+    read: Callable[[Path], Table]
+    seen: set[Path] = attrs.Factory(set)
+
+    def layers(
+        self, source: str, folder: Path, chain: tuple[Path, ...]
+    ) -> Iterator[tuple[Table, Origin]]:
+        """Parents first. A spec that is reached twice counts once, where it first appears."""
+        path, label = _locate(source, folder, self.plugins)
+        if path in chain:
+            loop = " -> ".join(link.name for link in (*chain[chain.index(path) :], path))
+            raise UserError(f"`extends` goes in a loop: {loop}. Remove one of these links.")
+        if path in self.seen:
+            return
+        self.seen.add(path)
+        if len(self.seen) > MAX_FILES:
+            raise UserError(f"a spec can extend at most {MAX_FILES} others")
+        table = self.read(path)
+        with at(f"{label}: extends"):
+            for parent in pop_parents(table):
+                yield from self.layers(parent, path.parent, (*chain, path))
+        yield table, Origin(label, path.parent)
+
+
+def pop_parents(table: Table) -> list[str]:
+    """Take `extends` out of a table."""
+    value = table.pop("extends", [])
+    parents = value if isinstance(value, list) else [value]
+    if not all(isinstance(parent, str) for parent in parents):
+        raise UserError(f"expected names of presets or files, got {value!r}")
+    return parents
 
 
 def _locate(source: str, folder: Path, plugins: Plugins) -> tuple[Path, str]:
@@ -143,8 +182,8 @@ def _locate(source: str, folder: Path, plugins: Plugins) -> tuple[Path, str]:
 def read_toml(path: Path) -> Table:
     """One file's own table."""
     try:
-        if path.stat().st_size > LARGEST_FILE:
-            raise UserError(f"{path} is larger than {LARGEST_FILE:,} bytes, the limit for a spec")
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise UserError(f"{path} is larger than {MAX_FILE_BYTES:,} bytes, the limit for a spec")
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}. Check the path.") from None

@@ -1,0 +1,65 @@
+"""Runs of earlier formats, brought to the present one in memory.
+
+A run is rewritten only when it is trained on. Its spec is saved before its record, so a step can
+meet a table that it has already changed, and must then leave it as it is.
+"""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from vpcore.errors import UserError
+from vpcore.runs.layout import RECORD, SPEC, is_run
+from vpcore.spec.document import Table, read_toml
+
+FORMAT = 2
+
+Record = dict[str, Any]
+"""What `run.json` holds."""
+Step = Callable[[Table, Record], None]
+"""Changes a run's spec and record in place."""
+
+
+def _record_versions(table: Table, record: Record) -> None:
+    record["versions"] = {"vpcore": record.pop("vpcore")}
+    record["code"] = {}
+
+
+STEPS: dict[int, list[Step]] = {1: [_record_versions]}
+"""For each earlier format, the steps that lead to the next."""
+
+
+def read_run(path: Path) -> tuple[Table, Record]:
+    """A run's spec and record in the present format. `record["format"]` stays the stored one."""
+    try:
+        record = json.loads((path / RECORD).read_text(encoding="utf-8-sig"))
+        if record["format"] > FORMAT:
+            raise UserError(
+                f"{path} has the run format {record['format']}, and this vpcore reads up to "
+                f"{FORMAT}. Upgrade vpcore."
+            )
+        table = read_toml(path / SPEC)
+        if "extends" in table:
+            raise UserError(
+                f"{path / SPEC} has `extends`, but a run's spec is complete and reads no other "
+                "file. Remove that line."
+            )
+        for version in range(record["format"], FORMAT):
+            for step in STEPS[version]:
+                step(table, record)
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise damaged(path, error) from None
+    return table, record
+
+
+def read_spec_file(path: Path) -> Table:
+    """A spec file's table. That of a run keeps the meaning that it had in the run's format."""
+    if path.name == SPEC and is_run(path.parent):
+        return read_run(path.parent)[0]
+    return read_toml(path)
+
+
+def damaged(path: Path, error: Exception) -> UserError:
+    """The message for a record that cannot be read."""
+    return UserError(f"{path / RECORD} is damaged ({error!r}). Restore it.")
