@@ -15,7 +15,11 @@ from vpcore.progress import echo, say
 @click.argument("run")
 @click.argument("clip", type=Path)
 @click.option(
-    "-o", "--output", type=Path, required=True, help="A file, whose ending is its format, or a folder."
+    "-o",
+    "--output",
+    type=Path,
+    required=True,
+    help="A .mp4, .gif, .npz, .nc or .bvh, or a folder.",
 )
 @click.option("--horizon", type=int, help="Ticks to predict. [default: as trained]")
 @click.option("--samples", type=int, default=1, show_default=True, help="Futures to draw.")

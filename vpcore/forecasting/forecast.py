@@ -68,7 +68,7 @@ class Forecast(Mapping[str, np.ndarray]):
 
     def to_xarray(self, **options: Any) -> "xarray.Dataset":
         """What `save` writes to a `.nc` file with these options."""
-        return self._writer(Path("forecast.nc"), options).in_memory(self)
+        return self._writer(Path("forecast.nc"), options).to_xarray(self)
 
     def _writer(self, path: Path, options: Mapping[str, Any]) -> Writer:
         return choose_writer(path, options, self.plugins or Plugins())

@@ -32,8 +32,8 @@ class Writer(Component, ABC):
         none of the user's.
         """
 
-    def in_memory(self, forecast: "Forecast") -> Any:
-        """What `write` would save, as an object, for a format that has one."""
+    def to_xarray(self, forecast: "Forecast") -> Any:
+        """What `write` would save, as an `xarray.Dataset`, for the format of `.nc` files."""
         raise NotImplementedError
 
 

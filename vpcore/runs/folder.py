@@ -16,13 +16,13 @@ from vpcore.atomic import write_text, writing
 from vpcore.discovery import Plugins
 from vpcore.errors import UserError
 from vpcore.graph import Graph, build_graph
+from vpcore.runs.layout import SPEC, is_run
 from vpcore.runs.log import Log
+from vpcore.runs.migration import FORMAT, damaged, read_run
 from vpcore.runs.tensors import load_weights
 from vpcore.signals import Signal
 from vpcore.spec import Document, Spec, resolve
 from vpcore.spec.document import Origin
-from vpcore.runs.layout import SPEC, is_run
-from vpcore.runs.migration import FORMAT, damaged, read_run
 
 POINTER = Path(".vpcore-run")
 """In the current folder: the path of the run last built from it."""

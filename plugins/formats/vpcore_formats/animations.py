@@ -1,6 +1,5 @@
 """Forecasts as videos, with the samples side by side."""
 
-import math
 from abc import ABC
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,9 +17,6 @@ from vpcore_formats.drawing import picture
 DEFAULT_FPS = 10
 MIN_FPS = 1
 """Slower data, such as hourly fields, is played at the default rate."""
-MAX_ROW_WIDTH = 4096
-"""Pixels. Samples that do not fit in one row make a grid."""
-MAX_SIDE = 8192
 FUTURE_COLOUR = (255, 140, 0)
 
 
@@ -33,6 +29,8 @@ class Animation(Writer, ABC):
         """The head to show; by default the first that forecasts frames or poses."""
         context: bool = False
         """Play the context first. A bar along the bottom then marks the forecast's frames."""
+        legend: bool = True
+        """Give quantities a colour bar, the lead time and the samples' mean."""
 
     def head(self, forecast: Forecast) -> str:
         """The head that is shown."""
@@ -52,15 +50,17 @@ class Animation(Writer, ABC):
     def frames(self, forecast: Forecast) -> Iterator[np.ndarray]:
         """RGB frames, each drawn when it is asked for."""
         head = self.head(forecast)
-        samples = forecast[head]
+        samples, times, legend = forecast[head], forecast.times[head], self.options.legend
         if self.options.context:
             if head not in forecast.context:
                 raise UserError(f"the clip has no context for {head!r}. Show another head.")
-            for step in forecast.context[head]:
-                yield _grid([picture(forecast, head, step)] * len(samples))
-        for steps in samples.swapaxes(0, 1):
-            tiles = [picture(forecast, head, step) for step in steps]
-            yield _grid([_marked(tile) for tile in tiles] if self.options.context else tiles)
+            context = forecast.context[head]
+            for index, step in enumerate(context, 1 - len(context)):
+                copies = np.broadcast_to(step, (len(samples), *step.shape))
+                yield np.asarray(picture(forecast, head, copies, index * times[0], legend=legend))
+        for index, time in enumerate(times):
+            image = picture(forecast, head, samples[:, index], time, legend=legend)
+            yield np.asarray(_marked(image) if self.options.context else image)
 
 
 class Mp4(Animation):
@@ -82,25 +82,9 @@ class Gif(Animation):
         first.save(path, "GIF", append_images=rest, duration=1000 / self.rate(forecast), loop=0)
 
 
-def _marked(tile: Image.Image) -> Image.Image:
-    top = tile.height - max(1, tile.height // 64)
-    ImageDraw.Draw(tile).rectangle((0, top, tile.width, tile.height), fill=FUTURE_COLOUR)
-    return tile
+def _marked(image: Image.Image) -> Image.Image:
+    top = image.height - max(1, image.height // 64)
+    ImageDraw.Draw(image).rectangle((0, top, image.width, image.height), fill=FUTURE_COLOUR)
+    return image
 
 
-def _grid(tiles: list[Image.Image]) -> np.ndarray:
-    count, (width, height) = len(tiles), tiles[0].size
-    columns = count
-    if count * width > MAX_ROW_WIDTH:
-        columns = min(count, math.ceil(math.sqrt(count * height / width)))
-    size = (columns * width, math.ceil(count / columns) * height)
-    if count > 1 and max(size) > MAX_SIDE:
-        raise UserError(
-            f"{count:,} samples make a video of {size[0]:,} by {size[1]:,} pixels, and the limit "
-            f"is {MAX_SIDE:,} a side. Ask for fewer samples, or save them as arrays."
-        )
-    sheet = Image.new("RGB", size)
-    for index, tile in enumerate(tiles):
-        row, column = divmod(index, columns)
-        sheet.paste(tile, (column * width, row * height))
-    return np.asarray(sheet)

@@ -1,15 +1,52 @@
 """A forecast's steps as pictures."""
 
+import math
+
 import numpy as np
 from PIL import Image
 
+from vpcore import UserError
 from vpcore.forecasting import Forecast
 from vpcore.media import pictures
+from vpcore.media.lead_times import lead_time
+from vpcore.media.sheets import forecast_picture
+
+MAX_ROW_WIDTH = 4096
+"""Pixels. Samples that do not fit in one row make a grid."""
+MAX_SIDE = 8192
 
 
-def picture(forecast: Forecast, head: str, step: np.ndarray) -> Image.Image:
-    """One step of a head, in the forecast's layout and units."""
+def picture(
+    forecast: Forecast, head: str, samples: np.ndarray, time: int, *, legend: bool
+) -> Image.Image:
+    """One time of a head, `[samples, ...]` in the forecast's layout and units, side by side.
+
+    With `legend`, quantities get a colour bar, the lead time and the samples' mean.
+    """
     signal = forecast.signals[head]
     if signal.is_map:
-        step = np.moveaxis(step, -1, 0)
-    return pictures.draw(step / forecast.white if signal.is_picture else step, signal)
+        samples = np.moveaxis(samples, -1, 1)
+    if signal.is_picture:
+        samples = samples / forecast.white
+    if legend and any(panel.scale for panel in pictures.panels(signal)):
+        image = forecast_picture(samples, signal, head, lead_time(time, forecast.fps))
+    else:
+        image = _grid([pictures.render(sample, signal) for sample in samples])
+    if len(samples) > 1 and max(image.size) > MAX_SIDE:
+        raise UserError(
+            f"{len(samples):,} samples make a picture of {image.width:,} by {image.height:,} "
+            f"pixels, and the limit is {MAX_SIDE:,} a side. Ask for fewer, or save them as arrays."
+        )
+    return image
+
+
+def _grid(tiles: list[Image.Image]) -> Image.Image:
+    count, (width, height) = len(tiles), tiles[0].size
+    columns = count
+    if count * width > MAX_ROW_WIDTH:
+        columns = min(count, math.ceil(math.sqrt(count * height / width)))
+    grid = Image.new("RGB", (columns * width, math.ceil(count / columns) * height))
+    for index, tile in enumerate(tiles):
+        row, column = divmod(index, columns)
+        grid.paste(tile, (column * width, row * height))
+    return grid
