@@ -86,5 +86,3 @@ def _marked(image: Image.Image) -> Image.Image:
     top = image.height - max(1, image.height // 64)
     ImageDraw.Draw(image).rectangle((0, top, image.width, image.height), fill=FUTURE_COLOUR)
     return image
-
-
