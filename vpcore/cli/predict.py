@@ -56,7 +56,9 @@ def command(
         keys["context"] = True
     model = vpcore.load(run, **options)
     writer = choose_writer(output, keys, model.spec.plugins)
-    outputs.check_output(output, "forecast", [clip, model.spec.data.options.path])
+    outputs.check_output(output, "forecast", [clip])
+    if (data := model.spec.data.options.path) and data.is_file():
+        outputs.check_output(output, "forecast", [data])
     forecast = model.predict(clip, horizon, samples, seed)
     if samples > 1 and not model.model.stochastic:
         say(f"This model is deterministic, so its {samples:,} samples are all the same.")

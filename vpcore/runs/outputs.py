@@ -35,8 +35,12 @@ def check_output(path: Path, kind: str, sources: Iterable[Path | None] = ()) -> 
     """Refuse an output before the work that makes it. `sources` are the paths that are read."""
     with writing(path):
         target = _target(path)
-        if any(source and source.resolve() == path.resolve() for source in sources):
-            raise UserError(f"the {kind} would overwrite its own source, {path}. Name another.")
+        for source in filter(None, sources):
+            if path.resolve().is_relative_to(source.resolve()):
+                raise UserError(
+                    f"{path} would overwrite or add to {source}, which the {kind} is made from. "
+                    "Name another place."
+                )
         if _is_own_report(target, kind):
             return
         _check_outside_runs(path, target, kind)

@@ -53,10 +53,18 @@ def _bounded(value: Any, kind: Any) -> Any:
     return value
 
 
-def _optional(value: Any, kind: Any) -> Any:
+def _union(value: Any, kind: Any) -> Any:
+    members = [member for member in get_args(kind) if member is not NoneType]
     # TOML has no null, so `false` takes back what a parent spec has set.
-    (inner,) = set(get_args(kind)) - {NoneType}
-    return None if value is None or value is False else _converter.structure(value, inner)
+    if NoneType in get_args(kind) and (value is None or value is False):
+        return False if value is False and bool in members else None
+    problems = []
+    for member in members:
+        try:
+            return _converter.structure(value, member)
+        except UserError as error:
+            problems.append(str(error))
+    raise UserError("; or ".join(problems))
 
 
 def _tuple(value: Any, kind: Any) -> tuple[Any, ...]:
@@ -82,8 +90,8 @@ def _is_generic(origin: Any, kind: Any) -> bool:
     return get_origin(kind) is origin
 
 
-def _is_optional(kind: Any) -> bool:
-    return get_origin(kind) in (Union, UnionType) and get_args(kind)[1:] == (NoneType,)
+def _is_union(kind: Any) -> bool:
+    return get_origin(kind) in (Union, UnionType)
 
 
 _converter = cattrs.Converter(forbid_extra_keys=True)
@@ -92,7 +100,7 @@ for _kind in _WORDS:
 _converter.register_structure_hook(Path, _path)
 for _origin, _hook in {Literal: _literal, Annotated: _bounded, tuple: _tuple, dict: _dict}.items():
     _converter.register_structure_hook_func(partial(_is_generic, _origin), _hook)
-_converter.register_structure_hook_func(_is_optional, _optional)
+_converter.register_structure_hook_func(_is_union, _union)
 
 
 @cache
