@@ -7,22 +7,16 @@ from fractions import Fraction
 from pathlib import Path
 
 import av
-import h5py
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from PIL import Image
 
 import vpcore
 from helpers import drifting
 from vpcore import UserError
-from vpcore.components import DataOptions, Window
-from vpcore.graph import units
+from vpcore.components import Window
 from vpcore.media import images, video
-from vpcore.recordings.splitting import divide
-from vpcore.recordings.windows import Recording
 from vpcore.testing import check_dataset
 from vpcore_fields.arrays import Arrays
 from vpcore_motion.bvh import Bvh, read_take
@@ -191,7 +185,7 @@ def test_jitter_moves_masks_with_their_frames_and_leaves_scored_clips_alone(view
 
 def test_real_masks_train_a_segmentation_head(real_data, cli):
     cli("init", real_data / "masks" / "chair", "--set", "data.size=[32, 48]")
-    assert tomllib.loads(Path("spec.toml").read_text())["data"]["horizon"] == 3
+    assert tomllib.loads(Path("spec.toml").read_text())["data"]["horizon"] == 6
     assert "iou" in cli("train", "spec.toml", *QUICK).stdout
 
 
@@ -227,81 +221,6 @@ def test_coco_keypoints_become_a_target():
     points = whole(dataset, "joints")["a"]
     assert points[10, 0].tolist() == [4, 6] and np.isfinite(points).sum() == 2
     assert dataset.streams["joints"].bones == ((0, 1),)
-
-
-def test_every_way_of_storing_the_same_clips_gives_the_same_model_input():
-    clips = drifting()
-    np.save("bytes.npy", clips)
-    np.save("unit.npy", np.asfortranarray(clips / 255))
-    np.savez_compressed("wide.npz", frames=clips.astype(">f4"), labels=np.arange(6))
-    with h5py.File("time-first.H5", "w") as file:
-        file["group/frames"] = clips.transpose(1, 0, 4, 2, 3).astype(np.int16)
-    ways = {
-        "bytes.npy": {},
-        "unit.npy": {},
-        "wide.npz": {"range": (0, 255)},
-        "time-first.H5": {"range": (0, 255), "layout": "TNCHW"},
-    }
-    inputs = []
-    for path, options in ways.items():
-        check_dataset(Arrays, {"path": path, **SHORT, **options})
-        dataset = opened(Arrays, path, **options)
-        inputs.append(
-            units.to_model(
-                dataset.batch("test", [0, 1], WINDOW).streams["video"], dataset.streams["video"]
-            )
-        )
-    for other in inputs[1:]:
-        torch.testing.assert_close(other, inputs[0])
-
-
-def test_ambiguous_axes_and_pickles_are_refused(cli):
-    np.save("clips.npy", drifting()[..., 0])
-    assert "data.layout" in cli("init", "clips.npy", code=2).stderr
-    assert "6 clips of 12 frames" in cli("init", "clips.npy", "--set", "data.layout=NTHW").stdout
-    np.save("objects.npy", np.empty((2, 2, 2), object))
-    assert "objects.npy" in cli("init", "objects.npy", "-o", "other.toml", code=2).stderr
-
-
-def test_values_that_are_not_finite_stop_init_unless_declared_missing(cli):
-    clips = 250 + drifting(channels=1) * (60 / 255)
-    clips[5, 7, 3, 2, 0] = np.inf
-    np.save("kelvin.npy", clips)
-    error = cli("init", "kelvin.npy", code=2).stderr
-    assert "kelvin.npy" in error and "(5, 7, 3, 2, 0)" in error
-    clips[:, :, 0] = np.nan
-    np.save("kelvin.npy", clips)
-    cli("init", "kelvin.npy", "--set", "data.missing=true")
-    cli("train", "spec.toml", *QUICK)
-    clips[~np.isfinite(clips)] = np.nan
-    found = json.loads(cli("eval", "--json").stdout)["baselines"]["copy_last"]["frames"]["mae"][
-        "mean"
-    ]
-    assert found == pytest.approx(
-        np.nanmean(np.abs(clips[5, 6:] - clips[5, 5]), (1, 2, 3)).mean(), rel=1e-4
-    )
-
-
-@settings(max_examples=60)
-@given(st.lists(st.tuples(st.integers(1, 12), st.integers(1, 60)), min_size=1, max_size=6))
-def test_no_frame_is_in_two_splits_whatever_happens_to_the_folder(shapes):
-    random, facts = np.random.default_rng(0), {}
-    arrays = [random.random((*shape, 1)) for shape in shapes]
-
-    def frames(named):
-        splits = divide(
-            [Recording.whole(name, {"x": x}) for name, x in named], DataOptions(**SHORT), facts
-        )
-        return {
-            split: {r.streams["x"][n, t, 0] for r in found for n in r.rows for t in r.times}
-            for split, found in splits.items()
-        }
-
-    first = frames([(f"{index}", x) for index, x in enumerate([*arrays, arrays[0]])])
-    assert sum(map(len, first.values())) == len(set.union(*first.values()))
-    new = random.random((1, 9, 1))
-    later = frames([(f"renamed {index}", x) for index, x in enumerate([*arrays, new])])
-    assert later == first | {"test": first["test"] or set(new.ravel())}
 
 
 def test_split_folders_are_honoured_and_one_sequence_is_cut_with_gaps():

@@ -98,6 +98,8 @@ class Survey:
     """The presets to start from."""
     keys: dict[str, Any]
     """Keys of `[data]`."""
+    tables: dict[str, Any] = attrs.field(factory=dict)
+    """Other sections of the spec, such as `eval`."""
 
 
 class Dataset(Component, ABC):
@@ -112,6 +114,10 @@ class Dataset(Component, ABC):
     """In how many ways each training clip is shown, such as mirrored. `size` counts them all."""
     notes: Sequence[str] = ()
     """What a reader of the scores must know, such as that the set is partial."""
+    changes: Sequence[str] = ()
+    """Sentences on data that the run was built with, and that has since changed or gone."""
+    unseen: Sequence[str] = ()
+    """The names of recordings in use whose contents the given `facts` did not know."""
 
     def __init__(self, options: Any, facts: Mapping[str, Any]) -> None:
         self.options = options
@@ -155,6 +161,14 @@ class Dataset(Component, ABC):
     def too_short(self, split: Split, window: Window) -> Sequence[str]:
         """The names of recordings in this split that give no clip, so that users can be told."""
         return ()
+
+    def describe_splits(self) -> list[str]:
+        """Lines that say which files went to which split."""
+        return []
+
+    def fingerprint(self, split: Split) -> str | None:
+        """A hash of what a split holds now; nothing if it is empty, or if that is not known."""
+        return None
 
     @classmethod
     def recognises(cls, path: Path) -> bool:

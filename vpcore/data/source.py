@@ -1,6 +1,7 @@
 """Open a spec's data set, and read its splits."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 from vpcore.components import Batch, Dataset, Split, Window
 from vpcore.data.order import shuffled
 from vpcore.errors import UserError, at, some
+from vpcore.recordings import Reader, ledger
 from vpcore.signals import Signal
 from vpcore.spec import Spec
 
@@ -19,6 +21,26 @@ def open_dataset(spec: Spec, facts: Mapping[str, Any]) -> Dataset:
     with at("data"):
         dataset: Dataset = spec.data.cls(spec.data.options, facts)
     return dataset
+
+
+def inherited_facts(parent: Spec, facts: Mapping[str, Any], spec: Spec) -> dict[str, Any]:
+    """The facts with which a run of `spec` opens its data, if it starts from another's weights.
+
+    `parent` and `facts` are that other run's. Nothing that it or its ancestors trained on is then
+    validation or test data.
+    """
+    if not (issubclass(parent.data.cls, Reader) and "splits" in facts):
+        return dict(facts) if parent.data == spec.data else {}
+    if not issubclass(spec.data.cls, Reader):
+        return {}
+    if ledger.is_format_1(facts):
+        # Its record knows only three frames of each file. The files themselves tell the rest.
+        for path in (spec.data.options.path, parent.data.options.path):
+            with suppress(UserError):
+                reader = parent.data.cls(attrs.evolve(parent.data.options, path=path), facts)
+                if not reader.changes or path == parent.data.options.path:
+                    return ledger.inheritance(reader.ledger)
+    return ledger.inheritance(facts)
 
 
 @attrs.frozen(slots=False)
@@ -39,19 +61,28 @@ class Clips:
         """How many clips there are: at least one."""
         if size := self.dataset.size(self.split, self._raw):
             return size
-        raise UserError(
-            f"the {self.split} split has no clip of {self._raw.shortest} frames. "
-            "Lower data.context, data.horizon or data.stride, or bring longer clips. "
-            f"{self.left_out or ''}".rstrip()
-        )
+        options = self.dataset.options
+        keys = [
+            f"data.{key}" for key in ("context", "horizon", "stride") if getattr(options, key) > 1
+        ]
+        sentences = [
+            f"the {self.split} split has no clip of {self._raw.shortest} frames.",
+            *self.dataset.changes,
+            self.left_out,
+            *(f"{line}." for line in self.dataset.describe_splits() if not self.left_out),
+            f"Lower {' or '.join(keys)}, or bring more data." if keys else "Bring more frames.",
+        ]
+        if self.dataset.changes:
+            sentences[-1] = "Restore the data, or build a new run for it."
+        raise UserError(" ".join(filter(None, sentences)))
 
     @property
     def left_out(self) -> str | None:
         """A sentence on the recordings that are too short to use."""
         if names := self.dataset.too_short(self.split, self._raw):
             return (
-                f"Left out of the {self.split} split, for having under {self._raw.shortest} "
-                f"frames: {some(names, 20)}."
+                f"Left out of the {self.split} split, for lack of {self._raw.shortest} frames "
+                f"in a row: {some(names, 20)}."
             )
         return None
 

@@ -1,35 +1,55 @@
-"""Divide a user's recordings into train, validation and test, so that no frame is in two."""
+"""Divide recordings into train, validation and test, so that no frame is in two."""
 
-import hashlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import PurePosixPath
-from typing import Any
 
-import attrs
 import numpy as np
 
 from vpcore.components import DataOptions, Split
-from vpcore.recordings.windows import Recording
+from vpcore.recordings.identity import FrameSet, fingerprint
+from vpcore.recordings.parts import Part, chained, frames_of, hashes_of, merged
+from vpcore.recordings.recording import Recording
 
-Splits = dict[Split, list[Recording]]
+Division = dict[Split, list[Part]]
 
+SPLITS: tuple[Split, ...] = ("train", "val", "test")
+HELD_OUT: tuple[Split, ...] = ("test", "val")
 BY_CLIP, BY_TIME, GAP = 0.1, 0.15, 0.02
 """The share of each held-out split, and of the gap before it when one sequence is cut."""
-_FOLDERS: dict[Split, str] = {
-    "train": "train(ing)?",
-    "val": "val(id(ation)?)?",
-    "test": "test(ing)?",
+_WORDS: dict[str, Split] = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
 }
 
 
-def named_split(name: str) -> Split | None:
-    """The split that a folder, or an array's file or key, in this relative path names."""
+def named_split(name: str, *, exact: bool = False) -> Split | None:
+    """The split that a relative path names, as `test/a.mp4` and `volume_test.npz` do.
+
+    With `exact`, the word must be a whole name, but for its suffix.
+    """
+    parts = [PurePosixPath(part).stem for part in PurePosixPath(name).parts]
+    for part in parts:
+        if part.lower() in _WORDS:
+            return _WORDS[part.lower()]
+    if exact:
+        return None
     for part in PurePosixPath(name).parts:
-        for split, pattern in _FOLDERS.items():
-            if re.fullmatch(rf"{pattern}(\.(npy|npz|h5|hdf5))?", part, re.IGNORECASE):
-                return split
+        words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", part).lower())
+        if len(found := {_WORDS[word] for word in words if word in _WORDS}) == 1:
+            return found.pop()
     return None
+
+
+def named_splits(recordings: Sequence[Recording]) -> dict[str, Split | None]:
+    """The split that each is named for. `test1.mp4` to `test9.mp4` alone are no test split."""
+    named = {recording.name: named_split(recording.name) for recording in recordings}
+    held = sum(split in HELD_OUT for split in named.values())
+    if "train" in named.values() or held <= 2 * (len(named) - held):
+        return named
+    return {name: named_split(name, exact=True) for name in named}
 
 
 def frames_needed(options: DataOptions) -> int:
@@ -37,90 +57,134 @@ def frames_needed(options: DataOptions) -> int:
     return (options.context + options.horizon - 1) * options.stride + 1
 
 
-def divide(recordings: Sequence[Recording], options: DataOptions, facts: dict[str, Any]) -> Splits:
-    """Divide anew and note it in `facts`, or divide as they say.
+class Splitter:
+    """Makes a new division. A frame belongs to the first split that claims it."""
 
-    A recording that a run has seen keeps its split, even if it is renamed or copied. Others are
-    left out, unless the run's own test split is not there: then this is other data, to test on.
-    """
-    prints = {recording.name: _fingerprint(recording) for recording in recordings}
-    if "splits" not in facts:
-        # Of identical recordings, only the first is divided. The others follow it below.
-        ordered = sorted(recordings, key=lambda r: named_split(r.name) is not None)
-        originals = {
-            prints[r.name] if named_split(r.name) is None else r.name: r for r in reversed(ordered)
-        }
-        facts["splits"] = {}
-        for split, parts in _fresh(list(originals.values()), frames_needed(options)).items():
-            for part in parts:
-                entry = facts["splits"].setdefault(
-                    part.name, {"print": prints[part.name], "parts": []}
-                )
-                entry["parts"].append(
-                    [split, part.rows.start, part.rows.stop, part.times.start, part.times.stop]
-                )
-    by_print = {entry["print"]: entry for entry in facts["splits"].values()}
-    splits: Splits = {"train": [], "val": [], "test": []}
-    unseen = []
-    for recording in recordings:
-        if entry := facts["splits"].get(recording.name) or by_print.get(prints[recording.name]):
-            for split, first, last, start, stop in entry["parts"]:
-                splits[split].append(_part(recording, slice(first, last), slice(start, stop)))
-        elif named_split(recording.name) in (None, "test"):
-            unseen.append(recording)
-    splits["test"] = splits["test"] or unseen
-    return splits
+    def __init__(self, needed: int, ignored: FrameSet, trained: FrameSet) -> None:
+        """`ignored` frames can be in several splits; `trained` ones only in the training split."""
+        self.needed, self.ignored = needed, ignored
+        self.division: Division = {split: [] for split in SPLITS}
+        self.claimed = {split: FrameSet() for split in SPLITS} | {"train": trained - ignored}
 
+    def claim(self, split: Split, parts: Sequence[Part]) -> None:
+        """Give a split what no other has of these parts."""
+        others = FrameSet(self.claimed[other].hashes for other in SPLITS if other != split)
+        kept = self._without(parts, others)
+        self.division[split] += kept
+        self.claimed[split] |= frames_of(kept) - self.ignored
 
-def _fingerprint(recording: Recording) -> str:
-    values = next(iter(recording.streams.values()))
-    digest = hashlib.sha256(repr(values.shape).encode())
-    for share in (0, 1, 2):
-        row, time = (share * (len(span) - 1) // 2 for span in (recording.rows, recording.times))
-        digest.update(np.asarray(values[row, time : time + 1]).tobytes())
-    return digest.hexdigest()[:16]
+    def share_out(self, pool: Sequence[Part], wanted: Sequence[Split]) -> None:
+        """Hold out some of the pool for each wanted split, and train on the rest."""
+        free, rest = [], []
+        for part in pool:
+            (free if part.fits(self.needed) else rest).append(part)
+        dated = all(part.recording.dated for part in free)
+        # The order depends on the contents alone, not on names, sizes or rates.
+        free.sort(key=lambda part: fingerprint(hashes_of(part.recording)))
+        if dated:
+            free.sort(key=_period)
+        if free and wanted:
+            cuttable = all(self._cut(part, wanted)["train"].fits(self.needed) for part in free)
+            unseen = self._unclaimed(free)
+            few = sum(len(part.rows) for part in unseen) <= len(wanted)
+            if few or (dated and cuttable and _simultaneous(free)):
+                free = self._by_time(free, wanted)
+            else:
+                free = self._by_clip(free, unseen, wanted, dated=dated)
+        self.claim("train", free + rest)
 
+    def result(self) -> Division:
+        """What each split has claimed."""
+        return {split: merged(parts) for split, parts in self.division.items()}
 
-def _part(recording: Recording, rows: slice = slice(None), times: slice = slice(None)) -> Recording:
-    return attrs.evolve(recording, rows=recording.rows[rows], times=recording.times[times])
+    def _without(self, parts: Sequence[Part], frames: FrameSet) -> list[Part]:
+        """Scraps that hold no clip are dropped, but parts that were short to begin with stay."""
+        return [
+            piece
+            for part in parts
+            for piece in part.without(frames)
+            if piece.frames == part.frames or piece.fits(self.needed)
+        ]
 
+    def _unclaimed(self, parts: Sequence[Part]) -> list[Part]:
+        return self._without(parts, FrameSet(frames.hashes for frames in self.claimed.values()))
 
-def _fresh(recordings: list[Recording], needed: int) -> Splits:
-    splits: Splits = {"train": [], "val": [], "test": []}
-    for recording in recordings:
-        splits[named_split(recording.name) or "train"].append(recording)
-    wanted: list[Split] = [split for split in ("test", "val") if not splits[split]]
-    # The order depends on the names alone, so it is the same on every machine and at every size.
-    pool = sorted(splits["train"], key=lambda r: hashlib.sha256(r.name.encode()).digest())
-    splits["train"] = [recording for recording in pool if len(recording.times) < needed]
-    pool = [recording for recording in pool if len(recording.times) >= needed]
-    by_clip = sum(len(recording.rows) for recording in pool) > len(wanted)
-    for split, part in _by_clip(pool, wanted) if by_clip else _by_time(pool, wanted, needed):
-        splits[split].append(part)
-    return splits
+    def _by_clip(
+        self, pool: list[Part], unseen: list[Part], wanted: Sequence[Split], *, dated: bool
+    ) -> list[Part]:
+        """Held-out rows are a file's last ones: neighbouring rows are often from one sequence."""
+        count = max(1, round(BY_CLIP * sum(len(part.rows) for part in unseen)))
+        # Dated files can end with a stub, such as the first days of a year.
+        least = BY_CLIP / 2 * sum(part.size for part in unseen) if dated else 0
+        left, held = chained(unseen, self.ignored), []
+        for index, split in enumerate(wanted):
+            chosen: list[Part] = []
+            rows = frames = 0
+            spare = sum(len(part.rows) for part in left) - (len(wanted) - index)
+            while left and (rows < count or frames < least) and rows < max(1, spare):
+                part = left.pop()
+                taken = min(len(part.rows), max(1, count - rows))
+                chosen.append(part._replace(rows=part.rows[-taken:]))
+                if taken < len(part.rows):
+                    left.append(part._replace(rows=part.rows[:-taken]))
+                rows, frames = rows + taken, frames + chosen[-1].size
+            self.claim(split, chosen)
+            held += chosen
+            left = self._without(left, self.claimed[split])
+        return _outside(pool, held)
 
-
-def _by_clip(pool: list[Recording], wanted: list[Split]) -> Iterator[tuple[Split, Recording]]:
-    """Held-out rows are a file's last ones: neighbouring rows are often cut from one sequence."""
-    count = max(1, round(BY_CLIP * sum(len(recording.rows) for recording in pool)))
-    for split in wanted:
-        left = count
-        while left:
-            recording = pool.pop()
-            taken = min(left, len(recording.rows))
-            yield split, _part(recording, slice(-taken, None))
-            pool += [_part(recording, slice(-taken))] * (taken < len(recording.rows))
-            left -= taken
-    yield from (("train", recording) for recording in pool)
-
-
-def _by_time(
-    pool: list[Recording], wanted: list[Split], needed: int
-) -> Iterator[tuple[Split, Recording]]:
-    for recording in pool:
-        end = length = len(recording.times)
-        held, gap = max(needed, round(BY_TIME * length)), max(1, round(GAP * length))
+    def _by_time(self, pool: list[Part], wanted: Sequence[Split]) -> list[Part]:
+        cuts = [self._cut(part, wanted) for part in pool]
+        # What is too short to cut is all trained on, as long as something else is held out.
+        roomy = [cut["train"].fits(self.needed) for cut in cuts]
+        can_spare = any(roomy) or all(self.division[split] for split in wanted)
+        whole = [part for part, own in zip(pool, roomy, strict=True) if can_spare and not own]
+        cuts = [cut for cut, own in zip(cuts, roomy, strict=True) if own or not can_spare]
         for split in wanted:
-            yield split, _part(recording, times=slice(max(0, end - held), end))
-            end = max(0, end - held - gap)
-        yield "train", _part(recording, times=slice(end))
+            self.claim(split, [cut[split] for cut in cuts])
+        return whole + [cut["train"] for cut in cuts]
+
+    def _cut(self, part: Part, wanted: Sequence[Split]) -> dict[Split, Part]:
+        """The end for each wanted split in turn, after a gap if there is room for one."""
+        first, length = part.frames.start, len(part.frames)
+        for gap in (max(1, round(GAP * length)), 0):
+            cut, end = {}, part.frames.stop
+            for split in wanted:
+                latest = part._replace(frames=range(first, end)).last_start(self.needed)
+                start = max(first, min(end - round(BY_TIME * length), latest or first))
+                cut[split] = part._replace(frames=range(start, end))
+                end = max(first, start - gap)
+            cut["train"] = part._replace(frames=range(first, end))
+            if cut["train"].fits(self.needed):
+                break
+        return cut
+
+
+def _outside(pool: Sequence[Part], held: Sequence[Part]) -> list[Part]:
+    """The rows of the pool of which nothing is held out."""
+    rows: dict[Recording, set[int]] = {}
+    for part in held:
+        rows.setdefault(part.recording, set()).update(part.rows)
+    return merged(
+        row
+        for part in pool
+        for row in (part.single_rows() if part.recording in rows else [part])
+        if row.rows.start not in rows.get(part.recording, ())
+    )
+
+
+def _period(part: Part) -> tuple[float, float]:
+    """The last and the first stamp."""
+    recording = part.resolved()
+    assert recording.stamps is not None
+    stamps = recording.stamps[recording.times.start : recording.times.stop]
+    return float(np.nanmax(stamps)), float(np.nanmin(stamps))
+
+
+def _simultaneous(parts: Sequence[Part]) -> bool:
+    """Whether most of these, sorted by their ends, cover one period, as several sites do."""
+    overlaps = [
+        end - max(start, next_start) > (next_end - next_start) / 2
+        for (end, start), (next_end, next_start) in pairwise(map(_period, parts))
+    ]
+    return 2 * sum(overlaps) > len(overlaps)

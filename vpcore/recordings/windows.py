@@ -1,6 +1,8 @@
 """Data sets that cut their clips out of recordings. A clip never crosses from one to the next."""
 
 import bisect
+import math
+import threading
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -10,26 +12,19 @@ import numpy as np
 import torch
 
 from vpcore.components import Batch, Dataset, Split, Window
+from vpcore.recordings.recording import Recording
 from vpcore.signals import Signal
 
+BLOCKS = 20
+"""Long recordings are scored in blocks of time, about so many in a split."""
+CROP_CANDIDATES = 6
+QUIET_WEIGHT = 0.02
+"""How likely a crop without any change is, beside the liveliest of its rivals."""
 
-@attrs.frozen
-class Recording:
-    """Some rows of some arrays `[rows, time, ...]`, over some time. A video has one row."""
+Region = tuple[slice, slice]
 
-    name: str
-    streams: Mapping[str, Any]
-    rows: range
-    times: range
-    categories: tuple[str, ...] = ()
 
-    @classmethod
-    def whole(
-        cls, name: str, streams: Mapping[str, Any], categories: tuple[str, ...] = ()
-    ) -> "Recording":
-        """All of these arrays."""
-        rows, length = next(iter(streams.values())).shape[:2]
-        return cls(name, streams, range(rows), range(length), categories)
+__all__ = ["Cut", "Cuts", "Recorded", "Recording", "mixed", "usable"]
 
 
 class Cut(NamedTuple):
@@ -58,21 +53,35 @@ class Cuts(Sequence[Cut]):
 
 
 class Recorded(Dataset):
-    """`__init__` sets `recordings`, as well as `streams`."""
+    """`__init__` sets `recordings`, as well as `streams`. Several threads can read at once."""
 
     recordings: dict[Split, list[Recording]]
+    covers_phases = True
+    """Whether scored clips start at every phase of a cycle, even if they must overlap for it."""
 
     def __init__(self, options: Any, facts: Mapping[str, Any]) -> None:
         super().__init__(options, facts)
-        self._cuts: dict[tuple[Split, Window], Sequence[Cut]] = {}
+        self._cuts: dict[tuple[Split, Window], tuple[Sequence[Cut], int]] = {}
+
+    @property
+    def cycle(self) -> int | None:
+        """Frames in one cycle, if a stream has one."""
+        return next((signal.cycle for signal in self.streams.values() if signal.cycle), None)
 
     def starts(self, split: Split, recording: Recording, window: Window) -> Sequence[int]:
         """Training takes every start. Scoring takes clips whose futures do not overlap."""
         times = recording.times
         if len(times) < window.shortest:
             return ()
-        hop = 1 if split == "train" else window.length - window.context
-        return times[: max(1, len(times) - window.length + 1) : hop]
+        starts = times[: max(1, len(times) - window.length + 1)]
+        if split == "train":
+            return starts
+        hop = window.length - window.context
+        if self.cycle and self.covers_phases:
+            hop = max(1, min(hop, len(starts) // self.cycle))
+            while math.gcd(hop, self.cycle) > 1:
+                hop -= 1
+        return starts[::hop]
 
     def cuts(self, split: Split, window: Window) -> Sequence[Cut]:
         """All clips of a split. Scored ones are mixed, so any first few are a fair sample."""
@@ -84,20 +93,24 @@ class Recorded(Dataset):
         )
         return cuts if split == "train" else mixed(cuts)
 
-    def _known_cuts(self, split: Split, window: Window) -> Sequence[Cut]:
-        if (split, window) not in self._cuts:
-            self._cuts[split, window] = self.cuts(split, window)
-        return self._cuts[split, window]
+    def _cuts_and_block(self, split: Split, window: Window) -> tuple[Sequence[Cut], int]:
+        """A split's clips, and the frames in one of its blocks of time."""
+        with _LISTING:
+            if (split, window) not in self._cuts:
+                frames = sum(len(r.rows) * len(r.times) for r in self.recordings[split])
+                block = max(frames // BLOCKS, window.length, min(self.cycle or 0, frames // 4))
+                self._cuts[split, window] = self.cuts(split, window), block
+            return self._cuts[split, window]
 
     def size(self, split: Split, window: Window) -> int:
-        return len(self._known_cuts(split, window)) * self._views(split)
+        return len(self._cuts_and_block(split, window)[0]) * self._views(split)
 
     def _views(self, split: Split) -> int:
         return self.views if split == "train" else 1
 
     def viewed(self, stream: str, clip: np.ndarray, view: int) -> np.ndarray:
-        """One clip of a stream in a view other than the first. By default it is mirrored."""
-        return clip[..., ::-1]
+        """One clip of a stream in a view other than the first. By default, maps are mirrored."""
+        return clip[..., ::-1] if _is_grid(self.streams[stream]) else clip
 
     def too_short(self, split: Split, window: Window) -> Sequence[str]:
         return [
@@ -107,28 +120,90 @@ class Recorded(Dataset):
         ]
 
     def batch(self, split: Split, indices: Sequence[int], window: Window) -> Batch:
+        return self._batch(split, indices, window, [None] * len(indices))
+
+    def crops(self, indices: Sequence[int], window: Window, seeds: Sequence[int]) -> Batch:
+        """Only the crops are read. Places where something happens are taken more often."""
+        if any(signal.kind == "points" for signal in self.streams.values()):
+            return super().crops(indices, window, seeds)
+        cuts, _ = self._cuts_and_block("train", window)
+        regions = [
+            self._region(cuts[index // self.views], window, np.random.default_rng(seed))
+            for index, seed in zip(indices, seeds, strict=True)
+        ]
+        return self._batch("train", indices, window, regions)
+
+    def _region(self, cut: Cut, window: Window, random: np.random.Generator) -> Region:
+        """One of a few random places, by how much it changes from the context to the end."""
+        name, signal = next(item for item in self.streams.items() if _is_grid(item[1]))
+        height, width = self.options.crop
+        room = np.subtract(signal.shape[-2:], (height, width)) + 1
+        regions = [
+            (slice(top, top + height), slice(left, left + width))
+            for top, left in random.integers(room, size=(CROP_CANDIDATES, 2)).tolist()
+        ]
+        last = min(cut.start + window.length, cut.recording.times.stop) - 1
+        ends = cut._replace(start=cut.start + window.context - 1), cut._replace(start=last)
+        changes = []
+        for region in regions:
+            before, after = (self._read(end, name, 1, region).astype(float) for end in ends)
+            changes.append(np.nansum(np.abs(after - before)))
+        weights = np.divide(changes, max(changes) or 1) + QUIET_WEIGHT
+        return regions[random.choice(len(regions), p=weights / weights.sum())]
+
+    def _read(self, cut: Cut, stream: str, length: int, region: Region | None) -> np.ndarray:
+        signal, values = self.streams[stream], cut.recording.streams[stream]
+        index: tuple[int | slice, ...] = (cut.row, slice(cut.start, cut.start + length))
+        if signal.role == "static":
+            index = (cut.row if values.shape[0] > 1 else 0, slice(0, 1))
+        if region and _is_grid(signal):
+            index += (slice(None), *region) if signal.is_map else region
+        return usable(np.asarray(values[index]), signal)
+
+    def _batch(
+        self, split: Split, indices: Sequence[int], window: Window, regions: Sequence[Region | None]
+    ) -> Batch:
         numbers, views = np.divmod(list(indices), self._views(split))
-        cuts = [self._known_cuts(split, window)[int(number)] for number in numbers]
+        known, block = self._cuts_and_block(split, window)
+        cuts = [known[int(number)] for number in numbers]
         lengths = [min(window.length, cut.recording.times.stop - cut.start) for cut in cuts]
         streams = {}
         for name, signal in self.streams.items():
+            steps = 1 if signal.role == "static" else window.length
             clips = []
-            for (recording, row, start), length, view in zip(cuts, lengths, views, strict=True):
-                clip = usable(recording.streams[name][row, start : start + length], signal)
-                if length < window.length:
-                    clip = clip[np.arange(window.length).clip(max=length - 1)]
+            for cut, length, view, region in zip(cuts, lengths, views, regions, strict=True):
+                clip = self._read(cut, name, length, region)
+                if len(clip) < steps:
+                    clip = clip.take(range(steps), axis=0, mode="clip")
                 clips.append(self.viewed(name, clip, view) if view else clip)
-            mixes_types = len({clip.dtype for clip in clips}) > 1
-            stacked = np.stack(
-                [_as_floats(clip, signal) if mixes_types else clip for clip in clips]
-            )
-            streams[name] = torch.from_numpy(stacked).expand(-1, -1, *signal.shape)
+            if len({clip.dtype for clip in clips}) > 1:
+                clips = [_as_floats(clip, signal) for clip in clips]
+            shape = (signal.resized(self.options.crop) if regions[0] else signal).shape
+            streams[name] = torch.from_numpy(np.stack(clips)).expand(-1, -1, *shape)
         return Batch(
             streams,
             None if min(lengths) == window.length else torch.tensor(lengths),
             [_name(cut) for cut in cuts],
             [cut.recording.categories for cut in cuts],
+            [_block_name(cut, block) for cut in cuts],
+            [cut.recording.phase(cut.start, self.cycle) for cut in cuts] if self.cycle else (),
         )
+
+
+_LISTING = threading.RLock()
+"""Not an attribute, which would keep data sets from being copied or pickled."""
+
+
+def _is_grid(signal: Signal) -> bool:
+    return signal.is_map or signal.kind == "labels"
+
+
+def _block_name(cut: Cut, block: int) -> str:
+    """A recording is cut into equal blocks of at least this many frames."""
+    times = cut.recording.times
+    count = max(1, len(times) // block)
+    index = (cut.start - times.start) * count // len(times)
+    return f"{cut.recording.name} [{cut.row}] {times.start if count > 1 else 0}+{index}"
 
 
 def _name(cut: Cut) -> str:
@@ -137,7 +212,7 @@ def _name(cut: Cut) -> str:
 
 
 def _as_floats(values: np.ndarray, signal: Signal) -> np.ndarray:
-    floats = values.astype(np.float32)
+    floats = values.astype(np.float64 if signal.needs_float64 else np.float32)
     if signal.is_picture and values.dtype.kind == "u":
         floats /= np.iinfo(values.dtype).max
     if signal.missing:
@@ -146,7 +221,7 @@ def _as_floats(values: np.ndarray, signal: Signal) -> np.ndarray:
 
 
 def usable(values: np.ndarray, signal: Signal) -> np.ndarray:
-    """Labels and bytes as they are; anything else as float32."""
+    """Labels and bytes as they are; anything else as float32, or float64 if it needs that."""
     return (
         values
         if signal.kind == "labels" or values.dtype == np.uint8

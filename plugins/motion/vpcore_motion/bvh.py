@@ -17,7 +17,7 @@ from vpcore.errors import some
 from vpcore.media import files
 from vpcore.recordings.opening import data_path
 from vpcore.recordings.reader import OTHER_DATA, Reader, name_in
-from vpcore.recordings.windows import Recording
+from vpcore.recordings.recording import Recording
 from vpcore.signals import Signal
 
 HIGHEST_DEFAULT_RATE = 30.0

@@ -15,7 +15,7 @@ from vpcore.errors import some
 from vpcore.media import files
 from vpcore.recordings.opening import data_path, for_each
 from vpcore.recordings.reader import OTHER_DATA, Reader, default_size, name_in
-from vpcore.recordings.windows import Recording
+from vpcore.recordings.recording import Recording
 from vpcore.signals import Signal
 from vpcore_videos import jitter, labels
 from vpcore_videos.footage import Footage, find_footage

@@ -15,7 +15,8 @@ from vpcore.components import DataOptions, Metric, Score, Split, Window, masked_
 from vpcore.media import files
 from vpcore.recordings import cache
 from vpcore.recordings.opening import data_path, for_each
-from vpcore.recordings.windows import Cut, Recorded, Recording, mixed
+from vpcore.recordings.recording import Recording
+from vpcore.recordings.windows import Cut, Recorded, mixed
 from vpcore.signals import Signal
 from vpcore_datasets.public import h36m_skeleton as skeleton
 

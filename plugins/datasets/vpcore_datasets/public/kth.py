@@ -18,7 +18,8 @@ from vpcore.media import files, video
 from vpcore.media.arrays import DAMAGE
 from vpcore.recordings import cache
 from vpcore.recordings.opening import data_path, for_each
-from vpcore.recordings.windows import Cut, Recorded, Recording
+from vpcore.recordings.recording import Recording
+from vpcore.recordings.windows import Cut, Recorded
 from vpcore.signals import Signal
 from vpcore_datasets.public import kth_keypoints
 

@@ -17,7 +17,8 @@ from vpcore.media import files, images
 from vpcore.media.keypoints import reading_json
 from vpcore.recordings import cache
 from vpcore.recordings.opening import data_path, for_each
-from vpcore.recordings.windows import Recorded, Recording
+from vpcore.recordings.recording import Recording
+from vpcore.recordings.windows import Recorded
 from vpcore.signals import Signal
 
 CLASSES = (

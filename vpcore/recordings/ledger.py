@@ -1,0 +1,286 @@
+"""What a run remembers of its split, and how that is found again in the data.
+
+In a run's facts:
+
+- `splits`: for each recording's name, its `print`, `checksum`, `shape` (rows and stored frames)
+  and `parts`, each `[split, first row, end row, first frame, end frame]`. A recording that is a
+  copy of another, or all of whose frames are taken, is in `unused` instead.
+- `frames`: the hashes of what the run and its ancestors trained on, and of its validation split.
+- `ancestors`: the entries of earlier runs, for recordings that this run does not have.
+"""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from vpcore.components import Split
+from vpcore.recordings.identity import FrameSet, commonplace, fingerprint
+from vpcore.recordings.parts import Part, frames_of, hashes_of
+from vpcore.recordings.recording import Recording
+from vpcore.recordings.splitting import (
+    HELD_OUT,
+    SPLITS,
+    Division,
+    Splitter,
+    named_split,
+    named_splits,
+)
+
+Entry = dict[str, Any]
+Entries = Sequence[tuple[str, Entry]]
+
+
+def is_format_1(facts: Mapping[str, Any]) -> bool:
+    """Whether these facts hold a split that goes by names and by three frames of each."""
+    return "splits" in facts and "frames" not in facts
+
+
+def match(recordings: Sequence[Recording], entries: Entries) -> dict[Recording, int]:
+    """The index of each known recording's entry. An entry is used once, so a copy gets none."""
+    by_key = defaultdict(list)
+    by_name = defaultdict(list)
+    for index, (name, entry) in enumerate(entries):
+        by_name[name].append(index)
+        for key in filter(None, (entry["print"], entry.get("checksum"))):
+            by_key[key].append(index)
+    same = {r: by_key[fingerprint(hashes_of(r))] + by_key[r.checksum] for r in recordings}
+
+    def grown(recording: Recording, index: int) -> bool:
+        rows, frames = entries[index][1]["shape"]
+        return bool(fingerprint(hashes_of(recording)[:rows, :frames]) == entries[index][1]["print"])
+
+    return _pair_off(
+        recordings,
+        lambda r: [index for index in same[r] if entries[index][0] == r.name],
+        lambda r: same[r],
+        lambda r: [index for index in by_name[r.name] if not same[r] and grown(r, index)],
+    )
+
+
+def _pair_off(
+    recordings: Sequence[Recording], *rules: Callable[[Recording], Sequence[Any]]
+) -> dict[Recording, Any]:
+    """Give each recording the first free candidate of the first rule that has one."""
+    pairs, used = {}, set()
+    for rule in rules:
+        for recording in recordings:
+            if recording in pairs:
+                continue
+            if free := [candidate for candidate in rule(recording) if candidate not in used]:
+                pairs[recording] = free[0]
+                used.add(free[0])
+    return pairs
+
+
+def _parts(recording: Recording, entry: Entry) -> list[tuple[Split, Part]]:
+    whole = Part.whole(recording)
+    return [
+        (split, Part(recording, whole.rows[first:last], whole.frames[start:stop]))
+        for split, first, last, start, stop in entry["parts"]
+    ]
+
+
+def _entry(recording: Recording) -> Entry:
+    hashes = hashes_of(recording)
+    checksum = {"checksum": recording.checksum} if recording.checksum else {}
+    return {"print": fingerprint(hashes), **checksum, "shape": list(hashes.shape), "parts": []}
+
+
+def _distinct(recordings: Sequence[Recording], known: Sequence[Entry] = ()) -> list[Recording]:
+    """Without copies of each other, or of what is known."""
+    seen = {entry["print"] for entry in known} | {entry.get("checksum") for entry in known}
+    found = []
+    for recording in recordings:
+        identity = fingerprint(hashes_of(recording))
+        if identity not in seen and recording.checksum not in seen:
+            found.append(recording)
+            seen.add(identity)
+    return found
+
+
+def record(
+    recordings: Sequence[Recording], division: Division, trained: FrameSet
+) -> dict[str, Any]:
+    """The facts of a division."""
+    entries = {recording: _entry(recording) for recording in recordings}
+    for split in SPLITS:
+        for recording, rows, frames in division[split]:
+            part = [split, rows.start, rows.stop, frames.start, frames.stop]
+            entries[recording]["parts"].append(part)
+    return {
+        "splits": {r.name: entry for r, entry in entries.items() if entry["parts"]},
+        "unused": {r.name: entry for r, entry in entries.items() if not entry["parts"]},
+        "frames": {
+            "train": (trained | frames_of(division["train"])).encode(),
+            "val": frames_of(division["val"]).encode(),
+        },
+    }
+
+
+def inheritance(facts: Mapping[str, Any]) -> dict[str, Any]:
+    """The facts with which a run that starts from this one's weights opens its data."""
+    entries = [*map(list, facts["splits"].items()), *facts.get("ancestors", ())]
+    if is_format_1(facts):
+        return {"ancestors": [[name, _sized(entry)] for name, entry in entries]}
+    return {"ancestors": entries, "frames": {"train": facts["frames"]["train"]}}
+
+
+def divide_anew(
+    recordings: Sequence[Recording], needed: int, facts: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The facts of a new run's split. What its ancestors knew stays where it was."""
+    ancestors: Entries = facts.get("ancestors", ())
+    trained = FrameSet.decode(facts.get("frames", {}).get("train", ""))
+    named = named_splits(recordings)
+    # Of identical recordings, the first in this order is the one that is used.
+    ordered = sorted(recordings, key=lambda r: ("train", *HELD_OUT, None).index(named[r.name]))
+    known = match(ordered, ancestors)
+    new = _distinct([r for r in ordered if r not in known], [entry for _, entry in ancestors])
+    # A file that was scaled or encoded again has only its name and its length to show for it.
+    used = set(known.values())
+    gone = {(n, *e["shape"]): i for i, (n, e) in enumerate(ancestors) if i not in used}
+    lookalikes = {
+        r: gone[key]
+        for r in new
+        if (key := (r.name, *hashes_of(r).shape)) in gone and _trains(ancestors[gone[key]][1])
+    }
+
+    kept: Division = {split: [] for split in SPLITS}
+    fresh = [Part.whole(recording) for recording in new if recording not in lookalikes]
+    for recording, index in (known | lookalikes).items():
+        entry, whole = ancestors[index][1], Part.whole(recording)
+        if named[recording.name] == "train" != named_split(ancestors[index][0]):  # moved there
+            kept["train"].append(whole)
+            continue
+        for split, part in _parts(recording, entry):
+            kept[split].append(part)
+        rows, frames = entry["shape"]
+        added = Part(recording, whole.rows[:rows], whole.frames[frames:])
+        fresh += [part for part in (added, whole._replace(rows=whole.rows[rows:])) if part.size]
+
+    splitter = Splitter(needed, commonplace([hashes_of(r) for r in recordings]), trained)
+    given = {split: [p for p in fresh if named[p.recording.name] == split] for split in SPLITS}
+    pool = [part for part in fresh if named[part.recording.name] is None]
+    splitter.claim("train", kept["train"])
+    # Training files are reserved before the held-out ones claim their frames, but not for good:
+    # a split without files of its own is then taken from them.
+    before = splitter.claimed["train"]
+    splitter.claimed["train"] = before | (frames_of(given["train"]) - splitter.ignored)
+    for split in HELD_OUT:
+        splitter.claim(split, kept[split] + given[split])
+    splitter.claimed["train"] = before
+    has_own = {s for s in HELD_OUT for p in splitter.division[s] if named[p.recording.name] == s}
+    splitter.share_out(given["train"] + pool, [s for s in HELD_OUT if s not in has_own])
+
+    absent = [list(pair) for index, pair in enumerate(ancestors) if index not in used]
+    return record(recordings, splitter.result(), trained) | {"ancestors": absent}
+
+
+def _trains(entry: Entry) -> bool:
+    return any(part[0] == "train" for part in entry["parts"])
+
+
+def divide_as_recorded(
+    recordings: Sequence[Recording], needed: int, facts: Mapping[str, Any]
+) -> tuple[Division, dict[str, list[str]]]:
+    """A run's split, and the names of what is `"new"`, `"changed"`, `"gone"` or `"longer"`.
+
+    What the run does not know is left out, unless its own test split is not there. Then this is
+    `"other"` data, to test on, but for the frames that the run has trained or validated on.
+    """
+    entries = list(facts["splits"].items())
+    known = match(recordings, entries)
+    division: Division = {split: [] for split in SPLITS}
+    for recording in recordings:
+        if recording in known:
+            for split, part in _parts(recording, entries[known[recording]][1]):
+                division[split].append(part)
+    for parts in division.values():  # renaming files must not change the order of clips
+        parts.sort(key=lambda part: known[part.recording])
+
+    listed = [*facts["splits"].values(), *facts["unused"].values()]
+    unseen = _distinct([recording for recording in recordings if recording not in known], listed)
+    found = set(known.values())
+    lost = {name for index, (name, _) in enumerate(entries) if index not in found}
+    differences = {
+        "changed": [r.name for r in unseen if r.name in lost],
+        "gone": sorted(lost - {r.name for r in unseen}),
+        "longer": [r.name for r, i in known.items() if _entry_shape(r) != entries[i][1]["shape"]],
+    }
+    if not division["test"] and unseen:
+        division["test"] = _other_data(recordings, unseen, needed, facts)
+    tested = {part.recording for part in division["test"]}
+    differences["other"] = [r.name for r in unseen if r in tested]
+    differences["new"] = [r.name for r in unseen if r not in tested and r.name not in lost]
+    return division, differences
+
+
+def _entry_shape(recording: Recording) -> list[int]:
+    return list(hashes_of(recording).shape)
+
+
+def _other_data(
+    recordings: Sequence[Recording], unseen: list[Recording], needed: int, facts: Mapping[str, Any]
+) -> list[Part]:
+    named = named_splits(recordings)
+    chosen = [r for r in unseen if named[r.name] == "test"]
+    chosen = chosen or [r for r in unseen if named[r.name] is None]
+    ancestors = [entry for _, entry in facts.get("ancestors", ()) if _trains(entry)]
+    seen = FrameSet(FrameSet.decode(text).hashes for text in facts["frames"].values())
+    splitter = Splitter(needed, commonplace([hashes_of(r) for r in recordings]), seen)
+    splitter.claim("test", [Part.whole(recording) for recording in _distinct(chosen, ancestors)])
+    return splitter.division["test"]
+
+
+def _sized(entry: Entry) -> Entry:
+    """A format-1 entry with its shape, which its parts reach."""
+    return entry | {"shape": [max(part[index] for part in entry["parts"]) for index in (2, 4)]}
+
+
+def migrated(
+    recordings: Sequence[Recording],
+    facts: Mapping[str, Any],
+    former_steps: Callable[[Recording], np.ndarray],
+) -> dict[str, Any]:
+    """The same split as format 1 stored it, with its recordings known by their whole contents."""
+    entries = {name: _sized(entry) for name, entry in facts["splits"].items()}
+    by_print = defaultdict(list)
+    for name, entry in entries.items():
+        by_print[entry["print"]].append(name)
+    same = {recording: by_print[_three_frames(recording)] for recording in recordings}
+
+    def same_name_and_length(recording: Recording) -> list[str]:
+        shape = [len(recording.rows), len(former_steps(recording))]
+        alike = recording.name in entries and entries[recording.name]["shape"] == shape
+        return [recording.name] if alike and not same[recording] else []
+
+    known = _pair_off(
+        recordings,
+        lambda r: [name for name in same[r] if name == r.name],
+        lambda r: same[r],
+        same_name_and_length,
+    )
+    # Format 1 listed only the first of identical recordings, and the others followed it.
+    known |= {r: same[r][-1] for r in recordings if r not in known and same[r]}
+    division: Division = {split: [] for split in SPLITS}
+    for recording, name in known.items():
+        stored = np.append(former_steps(recording), hashes_of(recording).shape[1])
+        for split, first, last, start, stop in entries[name]["parts"]:
+            frames = range(*stored.take([start, stop], mode="clip").tolist())
+            division[split].append(Part(recording, range(first, last), frames))
+    current = record([r for r in recordings if r in known], division, FrameSet())
+    lost = {name: entries[name] for name in sorted(entries.keys() - known.values())}
+    return current | {"splits": lost | current["splits"]}
+
+
+def _three_frames(recording: Recording) -> str:
+    """Format 1's fingerprint."""
+    values = next(iter(recording.streams.values()))
+    digest = hashlib.sha256(repr(values.shape).encode())
+    for share in (0, 1, 2):
+        row, time = (share * (len(span) - 1) // 2 for span in (recording.rows, recording.times))
+        digest.update(np.asarray(values[row, time : time + 1]).tobytes())
+    return digest.hexdigest()[:16]
