@@ -67,7 +67,7 @@ class Part(NamedTuple):
     def without(self, frames: FrameSet) -> Iterator["Part"]:
         """What is left between these frames."""
         taken = frames.holds(self.hashes)
-        touched = taken.any(axis=1)
+        touched = np.asarray(taken.any(axis=1))
         for rows in _true_ranges(~touched, self.rows.start):
             yield self._replace(rows=rows)
         for index in np.flatnonzero(touched & ~taken.all(axis=1)).tolist():

@@ -75,7 +75,8 @@ class Splitter:
 
     def share_out(self, pool: Sequence[Part], wanted: Sequence[Split]) -> None:
         """Hold out some of the pool for each wanted split, and train on the rest."""
-        free, rest = [], []
+        free: list[Part] = []
+        rest: list[Part] = []
         for part in pool:
             (free if part.fits(self.needed) else rest).append(part)
         dated = all(part.recording.dated for part in free)
