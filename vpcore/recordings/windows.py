@@ -212,9 +212,9 @@ def _name(cut: Cut) -> str:
 
 
 def _as_floats(values: np.ndarray, signal: Signal) -> np.ndarray:
-    floats = values.astype(np.float64 if signal.needs_float64 else np.float32)
+    floats: np.ndarray = values.astype(np.float64 if signal.needs_float64 else np.float32)
     if signal.is_picture and values.dtype.kind == "u":
-        floats = floats / np.float32(np.iinfo(values.dtype).max)
+        floats /= np.iinfo(values.dtype).max
     if signal.missing:
         floats[np.isinf(floats)] = np.nan
     return floats
