@@ -1,15 +1,17 @@
 """From entry points to classes. A broken plugin is recorded, and breaks nothing else."""
 
+import hashlib
 import runpy
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from fnmatch import fnmatch
 from functools import partial
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from pkgutil import resolve_name
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import pluggy
 
@@ -46,20 +48,47 @@ class Entry(NamedTuple):
     distribution: str
 
 
+class Source(NamedTuple):
+    """Where some entries come from."""
+
+    kind: Literal["package", "file", "object"]
+    version: Callable[[], str]
+    """Changes when the code does."""
+
+
 class Plugins:
     """Everything that is installed, and what the given Python files add."""
 
     def __init__(self, files: Iterable[str | Path] = ()) -> None:
-        self.files = tuple(Path(file).resolve() for file in files)
+        self.files = tuple(dict.fromkeys(Path(file).resolve() for file in files))
         self.broken: dict[str, str] = {}
         """The error of each plugin that could not be loaded."""
+        self.sources: dict[str, Source] = {}
+        """By the name that their entries have as `distribution`."""
         self._entries: dict[tuple[str, str], list[Entry]] = defaultdict(list)
         for point in entry_points(group="vpcore"):
-            self._add(point.name, point.dist.name if point.dist else point.name, point.load)
+            distribution = point.dist.name if point.dist else point.name
+            self._add(point.name, distribution, point.load)
+            if point.name not in self.broken:
+                self.sources[distribution] = Source("package", partial(_package_version, point))
         for file in self.files:
             self._add(str(file), file.name, partial(_run_file, file))
             if error := self.broken.get(str(file)):
                 raise UserError(f"the plugin file {file} could not be loaded: {error}")
+            # Hashed now, since the file can be edited while this process runs.
+            self.sources[file.name] = Source("file", partial(str, code_hash([file.read_bytes()])))
+
+    def add_hooks(self, name: str, plugin: object, version: str) -> None:
+        """Add a module, or any other object, that implements hooks."""
+        self._add(name, name, lambda: plugin)
+        if error := self.broken.get(name):
+            raise UserError(f"the plugin {name} could not be loaded: {error}")
+        self.sources[name] = Source("object", lambda: version)
+
+    def add_component(self, kind: str, name: str, cls: type, version: str) -> None:
+        """Add one class, which specs can then `use` by this name."""
+        self._entries[kind, name].append(Entry(kind, name, cls, name))
+        self.sources[name] = Source("object", lambda: version)
 
     def entries(self, kind: str) -> list[Entry]:
         """What is offered of one kind of component, or of the kind `"preset"`, by name."""
@@ -79,13 +108,16 @@ class Plugins:
 
     def load(self, kind: str, name: str) -> Any:
         """Import a component's class."""
-        entry = self.find(kind, name)
+        return self.class_of(self.find(kind, name))
+
+    def class_of(self, entry: Entry) -> Any:
+        """Import an entry's class."""
         try:
             return resolve_name(entry.target) if isinstance(entry.target, str) else entry.target
         except (Exception, SystemExit) as error:
             raise UserError(
-                f"the {kind} {name!r} could not be imported from {entry.target}: {error!r}. "
-                f"Mend or reinstall {entry.distribution}."
+                f"the {entry.kind} {entry.name!r} could not be imported from {entry.target}: "
+                f"{error!r}. Mend or reinstall {entry.distribution}."
             ) from error
 
     def _add(self, name: str, distribution: str, load: Callable[[], object]) -> None:
@@ -132,3 +164,18 @@ def _run_file(file: Path) -> ModuleType:
     module = ModuleType(file.stem)
     vars(module).update(runpy.run_path(str(file)))
     return module
+
+
+def _package_version(point: EntryPoint) -> str:
+    """The version, and a hash, since an editable package changes under one version."""
+    module = sys.modules[point.module]
+    folders = getattr(module, "__path__", [])
+    files = sorted(file for folder in folders for file in Path(folder).rglob("*.py"))
+    digest = code_hash(file.read_bytes() for file in files or [Path(str(module.__file__))])
+    return f"{point.dist.version if point.dist else 'unknown'} {digest}"
+
+
+def code_hash(sources: Iterable[bytes]) -> str:
+    """A short hash of source code, whatever its line ends."""
+    text = b"\0".join(sources).replace(b"\r\n", b"\n")
+    return f"sha256:{hashlib.sha256(text).hexdigest()[:16]}"

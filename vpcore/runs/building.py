@@ -1,7 +1,10 @@
 """Check a spec against its data, and give it a run folder without ever overwriting another."""
 
 import json
+import os
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from fnmatch import fnmatch
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -10,6 +13,7 @@ import attrs
 import psutil
 import torch
 
+from vpcore.atomic import writing
 from vpcore.components import Dataset, Metric
 from vpcore.data import Clips, open_dataset
 from vpcore.errors import UserError, some
@@ -17,9 +21,12 @@ from vpcore.graph import Graph
 from vpcore.graph.summary import outline, summarise
 from vpcore.progress import say
 from vpcore.runs.folder import Run
+from vpcore.runs.folder import differences as differences
+from vpcore.runs.layout import LEASE, LOCK, SPEC
+from vpcore.runs.locking import BusyError, locked
 from vpcore.spec import Spec
 
-BYTES_A_PARAMETER = 16
+BYTES_PER_PARAMETER = 16
 """A float32 weight, its gradient, and Adam's two moments."""
 
 CHANGEABLE = (
@@ -28,7 +35,10 @@ CHANGEABLE = (
     *(f"train.{key}" for key in ("recompute", "log_every", "checkpoint_every", "validate_every")),
     *("train.tensorboard", "train.compile"),
 )
-"""The keys that can change once a run has started."""
+"""The keys that can change once a run has started, but for the metrics that a loss uses."""
+
+CLAIM_SECONDS = 5
+"""How long to wait for another process that is writing the first files of the same folder."""
 
 
 def build_run(spec: Spec, name: str, where: Path | None, *, extend: bool = False) -> Run:
@@ -36,19 +46,48 @@ def build_run(spec: Spec, name: str, where: Path | None, *, extend: bool = False
 
     With `extend`, a run at `where` may differ in its budget, and in how it is logged and scored.
     """
+    checked = None
     for path in [where] if where else _default_places(name):
-        if not path.exists() or (path.is_dir() and not any(path.iterdir())):
-            run = check_spec(path, spec, {})
-            run.save()
-            return run
+        if _is_vacant(path):
+            checked = checked or check_spec(path, spec, {})
+            run = attrs.evolve(checked, path=path)
+            if _claim(run):
+                return run
         try:
             run = _same_run(path, spec, CHANGEABLE if extend and where else ())
         except UserError as error:
             if where:
                 raise UserError(f"{error}. Choose a new or empty folder for --run.") from None
-        else:
-            return revise(run, spec)
+            continue
+        if run.code_changes() and not where:
+            continue  # the same spec with edited code is another experiment
+        return revise(run, spec)
     raise AssertionError("there is no end to the default places")
+
+
+def _is_vacant(path: Path) -> bool:
+    """Whether a folder is empty, but for what a build leaves that is under way or was killed."""
+    if not path.is_dir():
+        return not os.path.lexists(path)
+    names = {entry.name for entry in path.iterdir() if not _is_litter(entry.name)}
+    return not names or (LOCK in names and names <= {LOCK, LEASE, SPEC})
+
+
+def _is_litter(name: str) -> bool:
+    return name in (".DS_Store", "Thumbs.db") or fnmatch(name, ".*.part.*")
+
+
+def _claim(run: Run) -> bool:
+    """Save a new run, unless another process has taken its folder in the meantime."""
+    if not _is_vacant(run.path):
+        return False
+    with writing(run.path):
+        run.path.mkdir(parents=True, exist_ok=True)
+    with suppress(BusyError), locked(run.path, CLAIM_SECONDS):
+        if _is_vacant(run.path):
+            run.save()
+            return True
+    return False
 
 
 def _same_run(path: Path, spec: Spec, but_for: tuple[str, ...]) -> Run:
@@ -62,32 +101,36 @@ def _same_run(path: Path, spec: Spec, but_for: tuple[str, ...]) -> Run:
 
 def revise(run: Run, spec: Spec) -> Run:
     """Check a run again, with a spec that must leave its training so far meaningful."""
+    with run.locked():
+        if not run.started:
+            checked = check_spec(run.path, spec, {})
+            checked.save()
+            return checked
+        changed = differences(run.spec, spec)
+        if not changed:
+            return run
+        _check_changes(run, changed)
+        run.check_data(spec, open_dataset(spec, run.facts))
+        checked = check_spec(run.path, spec, run.facts)
+        # A plugin that is already in use keeps its recorded version until training goes on.
+        code = {name: run.code.get(name, plugin) for name, plugin in checked.code.items()}
+        checked = attrs.evolve(checked, streams=run.streams, versions=run.versions, code=code)
+        checked.save()
+        return checked
+
+
+def _check_changes(run: Run, changed: list[str]) -> None:
     changeable = (*CHANGEABLE, "data.path")  # the data may have moved
-    odd = [key for key in differences(run.spec, spec) if not key.startswith(changeable)]
-    if odd and run.started:
+    losses = tuple(
+        f"metric.{name}."
+        for node in run.spec.nodes.values()
+        for name in getattr(node.wiring, "loss", ())
+    )
+    if odd := [key for key in changed if key.startswith(losses) or not key.startswith(changeable)]:
         raise UserError(
             f"{run.path} has started training, so {some(odd)} cannot change. Start a new run from "
             f"it: vpcore train {run.quoted}/spec.toml --set train.start_from={run.quoted}"
         )
-    with run.locked():
-        checked = check_spec(run.path, spec, run.facts if run.started else {})
-        checked = attrs.evolve(checked, streams=run.streams) if run.started else checked
-        checked.save()
-    return checked
-
-
-def differences(old: Spec, new: Spec) -> list[str]:
-    """The dotted keys at which two specs differ."""
-    before, after = dict(_flat(old.table())), dict(_flat(new.table()))
-    return sorted(key for key in before | after if before.get(key) != after.get(key))
-
-
-def _flat(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in table.items():
-        if isinstance(value, Mapping):
-            yield from _flat(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value
 
 
 def _default_places(name: str) -> Iterator[Path]:
@@ -108,7 +151,8 @@ def check_spec(path: Path, spec: Spec, facts: Mapping[str, Any]) -> Run:
         )
     for note in dataset.notes:
         say(note)
-    return Run(path, spec, dataset.streams, json.loads(json.dumps(dataset.facts)), summary)
+    stored_facts = json.loads(json.dumps(dataset.facts))
+    return Run(path, spec, dataset.streams, stored_facts, summary).with_present_code()
 
 
 def _count_clips(spec: Spec, dataset: Dataset, graph: Graph) -> dict[str, int]:
@@ -131,7 +175,7 @@ def _check_memory(graph: Graph) -> None:
     memory = psutil.virtual_memory().total
     if torch.cuda.is_available():
         memory = max(memory, torch.cuda.get_device_properties(0).total_memory)
-    if (needed := parameters * BYTES_A_PARAMETER) > memory:
+    if (needed := parameters * BYTES_PER_PARAMETER) > memory:
         raise UserError(
             f"the model has {parameters:,} parameters, "
             f"which need {needed / 2**30:,.0f} GiB to train; "

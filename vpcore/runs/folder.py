@@ -1,28 +1,29 @@
-"""What is where in a run folder, and opening one."""
+"""A run folder: opening it, saving it, and its weights."""
 
 import json
+import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import attrs
 import cattrs
-import filelock
 
-from vpcore.atomic import write_text, writing
+from vpcore.atomic import replacing, write_text
+from vpcore.components import Dataset
 from vpcore.discovery import Plugins
-from vpcore.errors import UserError
+from vpcore.errors import UserError, some
 from vpcore.graph import Graph, build_graph
-from vpcore.runs.layout import SPEC, is_run
+from vpcore.runs import locking, provenance
+from vpcore.runs.layout import RECORD, SPEC, is_run
 from vpcore.runs.log import Log
 from vpcore.runs.migration import FORMAT, damaged, read_run
 from vpcore.runs.tensors import load_weights
 from vpcore.signals import Signal
 from vpcore.spec import Document, Spec, resolve
-from vpcore.spec.document import Origin
+from vpcore.spec.document import Origin, Table
 
 POINTER = Path(".vpcore-run")
 """In the current folder: the path of the run last built from it."""
@@ -39,6 +40,12 @@ class Run:
     """What the data set wants remembered."""
     summary: dict[str, Any] = attrs.field(repr=False)
     """Nodes, shapes, clocks, parameters and FLOPs."""
+    versions: dict[str, str] = attrs.field(factory=provenance.versions, repr=False)
+    """Of vpcore and its main libraries, when the run was last trained."""
+    code: provenance.Code = attrs.field(factory=dict, repr=False)
+    """The other plugins that it was last trained with."""
+    format: int = attrs.field(default=FORMAT, repr=False)
+    """That of the files on the disk."""
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -64,50 +71,75 @@ class Run:
             remedy = f"Did you mean {near}?" if cls.is_at(near) else "`vpcore build` makes one."
             raise UserError(f"{path} is not a run folder. {remedy}")
         table, record = read_run(path)
+        plugins = plugins or Plugins()
         try:
             streams = cattrs.structure(record["streams"], dict[str, Signal])
-            facts, summary = record["facts"], record["summary"]
-        except (KeyError, cattrs.BaseValidationError) as error:
+            stored = {
+                key: record[key] for key in ("facts", "summary", "versions", "code", "format")
+            }
+            needs = provenance.missing(record["code"], plugins)
+        except (KeyError, TypeError, AttributeError, cattrs.BaseValidationError) as error:
             raise damaged(path, error) from None
-        document = Document()
-        document.lay(table, Origin(str(path / SPEC), path.resolve()))
-        return cls(path, resolve(document, plugins or Plugins()), streams, facts, summary)
+        return cls(path, _resolve(path, table, plugins, needs), streams, **stored)
 
-    def save(self) -> None:
-        """Write the spec and the record. The record comes last: it marks the folder as a run."""
-        record = {
+    def record(self) -> dict[str, Any]:
+        """What `run.json` holds."""
+        return {
             "format": FORMAT,
-            "versions": {"vpcore": version("vpcore")},
-            "code": {},
+            "versions": self.versions,
+            "code": self.code,
             "streams": cattrs.unstructure(self.streams),
             "facts": self.facts,
             "summary": self.summary,
         }
-        write_text(self.path / "spec.toml", self.spec.toml())
-        write_text(self.path / "run.json", json.dumps(record, indent=1))
+
+    def save(self) -> None:
+        """Write the spec and the record. The record comes last: it marks the folder as a run."""
+        write_text(self.path / SPEC, self.spec.toml())
+        write_text(self.path / RECORD, json.dumps(self.record(), indent=1))
+
+    def with_present_code(self) -> "Run":
+        """This run, with the versions of the code that is now loaded."""
+        return attrs.evolve(
+            self, versions=provenance.versions(), code=provenance.code_of(self.spec)
+        )
+
+    def code_changes(self) -> dict[str, str]:
+        """The present version of each plugin that is not the one that made the weights."""
+        return provenance.changes(self.code, provenance.code_of(self.spec)) if self.started else {}
+
+    def check_data(self, spec: Spec, dataset: Dataset) -> None:
+        """Refuse data that the run was not built on, unless the user has just named it.
+
+        The files may have been replaced, or the run may be someone else's, whose `data.path`
+        leads to other files on this machine.
+        """
+        named = spec.document.origin(("data", "path")).label != str(self.path / SPEC)
+        if (unseen := getattr(dataset, "unseen", ())) and not named:
+            path = spec.data.options.path
+            raise UserError(
+                f"{path} holds {len(unseen):,} recordings that {self.path} was not built on. To "
+                f"use them all the same, name them: --set data.path={shlex.quote(str(path))}"
+            )
 
     def remember(self) -> None:
         """Make this the run that commands in the current folder take by default."""
-        with suppress(OSError):  # the current folder may be read-only when --run is elsewhere
-            POINTER.write_text(str(self.path), encoding="utf-8")
+        # The current folder may be read-only when --run is elsewhere.
+        with suppress(UserError), replacing(POINTER) as draft:
+            draft.write_bytes(os.fsencode(self.path))
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Be the only trainer in this folder. The system frees the lock if the process dies."""
-        lock = filelock.FileLock(self.path / ".lock", blocking=False)
-        with writing(self.path):
-            try:
-                lock.acquire()
-            except filelock.Timeout:
+        """Be the only trainer in this folder, which must still hold this run."""
+        with locking.locked(self.path):
+            if changed := differences(Run.open(self).spec, self.spec):
                 raise UserError(
-                    f"another process is training {self.path}. Stop it, or use another --run."
-                ) from None
-        try:
+                    f"another process has just changed {some(changed)} in {self.path}. "
+                    "Run the command again, with another --run."
+                )
             for draft in self.path.rglob(".*.part.safetensors"):
                 draft.unlink()
             yield
-        finally:
-            lock.release()
 
     @property
     def log(self) -> Log:
@@ -143,7 +175,32 @@ class Run:
 RunLike = Run | Path | str | None
 
 
+def differences(old: Spec, new: Spec) -> list[str]:
+    """The dotted keys at which two specs differ."""
+    before, after = dict(_flat(old.table())), dict(_flat(new.table()))
+    return sorted(key for key in before | after if before.get(key) != after.get(key))
+
+
+def _flat(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        if isinstance(value, Mapping):
+            yield from _flat(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def _resolve(path: Path, table: Table, plugins: Plugins, needs: list[str]) -> Spec:
+    document = Document()
+    document.lay(table, Origin(str(path / SPEC), path.resolve()))
+    try:
+        return resolve(document, plugins)
+    except UserError as error:
+        if needs:
+            raise UserError(f"{path} needs {'. It also needs '.join(needs)}. ({error})") from None
+        raise
+
+
 def _last_built() -> Path:
     if not POINTER.is_file():
         raise UserError("no run was built from this folder. Name one, or run `vpcore build SPEC`.")
-    return Path(POINTER.read_text(encoding="utf-8"))
+    return Path(os.fsdecode(POINTER.read_bytes()))

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from vpcore.errors import UserError
-from vpcore.runs.layout import RECORD, SPEC, is_run
+from vpcore.runs.layout import RECORD, SPEC, check_links, is_run
 from vpcore.spec.document import Table, read_toml
 
 FORMAT = 2
@@ -33,6 +33,7 @@ STEPS: dict[int, list[Step]] = {1: [_record_versions]}
 def read_run(path: Path) -> tuple[Table, Record]:
     """A run's spec and record in the present format. `record["format"]` stays the stored one."""
     try:
+        check_links(path)
         record = json.loads((path / RECORD).read_text(encoding="utf-8-sig"))
         if record["format"] > FORMAT:
             raise UserError(

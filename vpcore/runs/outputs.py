@@ -12,7 +12,6 @@ import shutil
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from fnmatch import fnmatch
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,7 +19,7 @@ from vpcore.atomic import write_text, writing
 from vpcore.errors import UserError, some
 from vpcore.media.files import IMAGES
 from vpcore.recordings.cache import cache_folder
-from vpcore.runs.layout import ENTRIES, REPORT, is_run
+from vpcore.runs.layout import REPORT, is_entry, is_run
 
 REMEDY = "Choose another name, or delete it first."
 
@@ -84,7 +83,7 @@ def _is_own_report(target: Path, kind: str) -> bool:
 
 def _check_outside_runs(path: Path, target: Path, kind: str) -> None:
     for entry in (target, *target.parents):
-        if is_run(entry.parent) and any(fnmatch(entry.name.lower(), name) for name in ENTRIES):
+        if is_run(entry.parent) and is_entry(entry):
             raise UserError(f"{path} belongs to the run {entry.parent}. Put the {kind} elsewhere.")
 
 
