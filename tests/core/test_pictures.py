@@ -43,8 +43,9 @@ def test_lead_times_are_in_a_unit_that_suits_the_rate(seconds, steps, text):
     assert lead_time(steps, 1 / seconds) == text
 
 
-def test_lead_times_without_a_rate_count_the_source_s_frames():
+def test_a_stride_counts_in_lead_times():
     assert [lead_time(1, None), lead_time(2, None, stride=3)] == ["+1 frame", "+6 frames"]
+    assert lead_time(2, 1 / 1200, stride=3) == "+2 h"
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,10 @@ _UNITS = {"days": DAY, "h": 3600, "min": 60, "s": 0.01, "ms": 1e-3, "µs": 1e-6,
 
 
 def step_length(fps: float | None, stride: int = 1) -> tuple[float, str]:
-    """One step, such as `(5, "min")`. Without a rate it is `stride` frames."""
+    """A step of `stride` frames at `fps` frames a second, such as `(5, "min")`."""
     if not fps:
         return stride, "frames"
-    seconds = 1 / fps
+    seconds = stride / fps
     # Months and years differ in length, also between calendars: 30 to 31 days, 360 to 366.
     for unit, length in (("years", 12 * MONTH), ("months", MONTH)):
         count = round(seconds / length)

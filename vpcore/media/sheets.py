@@ -14,6 +14,7 @@ from vpcore.media.pictures import Panel, fitting_zoom, missing_mark, panels, ren
 from vpcore.signals import Signal
 
 PAPER, INK, QUIET, BORDER = (255, 255, 255), (27, 33, 40), (92, 102, 114), (190, 196, 204)
+EMPTY = (240, 242, 245)
 GAP, MARGIN = 6, 12
 BAR_WIDTH, BAR_HEIGHT = 256, 12
 MAX_CAPTION = 40
@@ -25,8 +26,9 @@ class Grid:
     """Steps of one stream or head, in rows and columns. Each variable gets a grid of its own."""
 
     name: str
-    values: np.ndarray
-    """`[rows, columns, *signal.shape]` in the units of scores, with NaN where they are missing."""
+    values: np.ndarray | Sequence[Sequence[np.ndarray | None]]
+    """`[rows, columns, *signal.shape]` in the units of scores, with NaN where they are missing.
+    A step that is None leaves its place empty."""
     signal: Signal
     rows: Sequence[str] = attrs.field(default=(), kw_only=True)
     """A caption for each row, or none."""
@@ -89,7 +91,7 @@ def _block(grid: Grid, panel: Panel, zoom: float) -> Image.Image:
     for row, steps in enumerate(grid.values):
         cells = []
         for column, step in enumerate(steps):
-            cell = _framed(panel.render(step, zoom, _under(grid, row, column)))
+            cell = _framed(_picture(panel, step, zoom, _under(grid, row, column)))
             if grid.columns and (row == 0 or grid.wrap):
                 cell = _join([_text(grid.columns[column], 12, QUIET, cell.width), cell], "y", 1)
             cells.append(cell)
@@ -109,10 +111,19 @@ def _block(grid: Grid, panel: Panel, zoom: float) -> Image.Image:
     return _join([_text(heading, 13, INK, body.width, bold=True), body], "y", 2)
 
 
+def _picture(
+    panel: Panel, step: np.ndarray | None, zoom: float, under: Image.Image | None
+) -> Image.Image:
+    if step is None:
+        return Image.new("RGB", panel.render(np.zeros(panel.signal.shape), zoom).size, EMPTY)
+    return panel.render(step, zoom, under)
+
+
 def _under(grid: Grid, row: int, column: int) -> Image.Image | None:
     if grid.under is None or grid.signal.kind not in ("points", "labels"):
         return None
-    return panels(grid.under.signal)[0].render(grid.under.values[row, column])
+    frame = grid.under.values[row][column]
+    return None if frame is None else panels(grid.under.signal)[0].render(frame)
 
 
 def _legend(panel: Panel, indent: int, width: int) -> list[Image.Image]:
