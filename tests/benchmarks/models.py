@@ -18,7 +18,6 @@ from vpcore.devices import Hardware, ProcessGroup
 from vpcore.graph import Noise, build_graph
 from vpcore.graph.summary import outline, summarise
 from vpcore.runs.tensors import save_tensors
-from vpcore.training.optimisers import make_optimiser
 from vpcore.training.schedules import Settings
 from vpcore.training.step import Learner
 
@@ -50,12 +49,15 @@ def _training(source, keys):
     graph = build_graph(specs[0], dataset.streams).to(device, memory_format=torch.contiguous_format)
     optimiser = torch.optim.Adam(graph.parameters(), 1e-5)
     if options.optimizer == "muon":
-        optimiser = make_optimiser(graph, options, torch.float32)
+        groups = [{"params": list(graph.parameters()), "lr": 1e-5}]
+        optimiser = specs[0].optimizer.cls(None).create(groups, options.betas, torch.float32)
 
     def plain():
         batch = move(learners[0].train_clips.drawn(range(options.batch_size), 0), device)
         noise = Noise.of(0, 0, range(options.batch_size)).to(device)
-        plain_loss(graph, batch, noise, 1e-4, bool(options.teacher_forcing) or None).backward()
+        plain_loss(
+            specs[0], graph, batch, noise, 1e-4, bool(options.teacher_forcing) or None
+        ).backward()
         optimiser.step()
         optimiser.zero_grad()
 

@@ -7,15 +7,11 @@ from hypothesis import strategies as st
 
 from helpers import TINY, assert_same_gradients, gradients, model_and_batch, spec_of
 from plain_loop import plain_loss, plain_rollout
-from vpcore.components import Batch
 from vpcore.data import open_dataset
-from vpcore.devices import Hardware
 from vpcore.graph import Noise, Objective, units
 from vpcore.graph.summary import outline
-from vpcore.scoring.scorer import draw
 
 NOISE = Noise.of(0, 0, range(2))
-CPU = Hardware(torch.device("cpu"), torch.float32)
 
 clocks = st.fixed_dictionaries(
     {
@@ -38,9 +34,10 @@ def in_float64():
 def check_training(spec, graph, batch, forcing=0.0):
     mask = NOISE.uniform("teacher forcing", [0], graph.window().length)[:, 0] < forcing
     forced = {0.0: None, 1.0: True}.get(forcing, mask)
-    loss, terms = Objective(graph, spec)(batch, NOISE, 0.1, forcing)
+    objective = Objective(graph, spec)
+    loss, terms = objective(batch, NOISE, 0.1, forcing)
     penalties = sum(p for node in graph.nodes.values() if (p := node.penalty()) is not None)
-    plain = plain_loss(graph, batch, NOISE, 0.1, forced) + penalties
+    plain = plain_loss(spec, graph, batch, NOISE, 0.1, forced, objective.samples) + penalties
     torch.testing.assert_close(loss, plain, msg=str(terms))
     assert_same_gradients(gradients(loss, graph), gradients(plain, graph))
 
@@ -48,7 +45,10 @@ def check_training(spec, graph, batch, forcing=0.0):
 @torch.no_grad()
 def check_forecast(graph, batch, horizon):
     plan = graph.plan(graph.request(horizon))
-    context = {name: values[:, : graph.topology.context] for name, values in batch.streams.items()}
+    context = {
+        name: x[:, : graph.topology.context] if graph.streams[name].role == "observed" else x
+        for name, x in batch.streams.items()
+    }
     rollout = graph.eval().rollout(context, NOISE).run(plan.calls)
     plain, _ = plain_rollout(graph, context, horizon, NOISE)
     for head, outputs in plain.items():
@@ -66,7 +66,7 @@ def test_any_clocks_give_the_outputs_and_gradients_of_a_plain_loop(in_float64, o
 
 @pytest.mark.parametrize("family", TINY)
 def test_every_family_gives_the_outputs_and_gradients_of_a_plain_loop(in_float64, family):
-    spec, graph, batch = model_and_batch(family, {"data.horizon": 4}, horizon=4)
+    spec, graph, batch = model_and_batch(family, {"data.horizon": 4}, horizon=9)
     for forcing in (0.0, 0.5, 1.0) if graph.topology.feeds else (0.0,):
         check_training(spec, graph, batch, forcing)
     check_forecast(graph, batch, 9)
@@ -80,14 +80,15 @@ def test_a_bypassed_level_matches_a_plain_loop(in_float64):
 def check_isolation(graph, batch):
     def scored(streams, clips):
         noise = Noise.of(0, 0, clips)
-        return list(draw(graph.eval(), CPU, Batch(streams), graph.request(), noise, 3, 6))
+        return list(graph.eval().futures(streams, graph.request(), noise, 3, 6))
 
     streams = {
         name: units.to_model(x, graph.streams[name]).float() for name, x in batch.streams.items()
     }
     blinded = {name: values[1:].clone() for name, values in streams.items()}
-    for values in blinded.values():
-        values[:, graph.topology.context :] = torch.nan
+    for name, values in blinded.items():
+        if graph.streams[name].role == "observed":
+            values[:, graph.topology.context :] = torch.nan
     with torch.no_grad():
         for together, alone in zip(scored(streams, [0, 1]), scored(blinded, [1]), strict=True):
             for head, signal in graph.results.items():

@@ -9,7 +9,7 @@ import vpcore
 from helpers import TINY, assert_same_gradients, gradients, model_and_batch, spec_of
 from vpcore import UserError
 from vpcore.graph import Noise, Objective
-from vpcore.runs.checkpoints import Clock
+from vpcore.runs.checkpoints import Progress
 from vpcore.runs.tensors import load_note, load_tensors
 from vpcore.spec import TrainOptions
 from vpcore.training import step
@@ -67,15 +67,15 @@ def test_build_then_train_learns_and_leaves_a_whole_run(cli):
 def test_schedules_follow_the_steps_or_stretch_to_the_minutes(keys, rates):
     options = TrainOptions(steps=100, lr=1, **keys)
     for done, rate in rates.items():
-        assert settings_at(options, Clock(done, 0)).lr == pytest.approx(rate)
+        assert settings_at(options, Progress(done, 0)).lr == pytest.approx(rate)
         assert settings_at(
-            attrs.evolve(options, minutes=100), Clock(1, 60 * done)
+            attrs.evolve(options, minutes=100), Progress(1, 60 * done)
         ).lr == pytest.approx(rate)
 
 
 def test_the_kl_weight_rises_and_teacher_forcing_falls():
     options = TrainOptions(kl_weight=2, kl_warmup=10, teacher_forcing=1, teacher_forcing_steps=20)
-    assert [settings_at(options, Clock(done))[1:] for done in (0, 5, 50)] == [
+    assert [settings_at(options, Progress(done))[1:] for done in (0, 5, 50)] == [
         (0, 1),
         (1, 0.75),
         (2, 0),

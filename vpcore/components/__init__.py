@@ -2,13 +2,15 @@
 
 from vpcore.components.base import Component, Node, Site
 from vpcore.components.datasets import Batch, Clip, DataOptions, Dataset, Split, Survey, Window
-from vpcore.components.latents import Gaussian, Latent
+from vpcore.components.latents import Gaussian, Latent, Prior
 from vpcore.components.metrics import EnsembleMetric, Metric, PairMetric, Score, masked_mean
 from vpcore.components.predictors import DirectPredictor, Predictor, RecurrentPredictor, State
-from vpcore.components.stateless import Encoder, Head, Stage
+from vpcore.components.stateless import Encoder, Head, Loss, Stage
+from vpcore.components.training import Callback, Optimizer, ParameterGroups, Training
 
 __all__ = [
     "Batch",
+    "Callback",
     "Clip",
     "Component",
     "DataOptions",
@@ -19,10 +21,14 @@ __all__ = [
     "Gaussian",
     "Head",
     "Latent",
+    "Loss",
     "Metric",
     "Node",
+    "Optimizer",
     "PairMetric",
+    "ParameterGroups",
     "Predictor",
+    "Prior",
     "RecurrentPredictor",
     "Score",
     "Site",
@@ -30,6 +36,7 @@ __all__ = [
     "Stage",
     "State",
     "Survey",
+    "Training",
     "Window",
     "masked_mean",
 ]

@@ -1,6 +1,7 @@
 """What all components, and all nodes of a graph, have in common."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import attrs
 from torch import Tensor, nn
@@ -28,7 +29,7 @@ class Site:
     """Where a node sits in its graph: all that it may know of the rest."""
 
     inputs: tuple[Signal, ...]
-    """One for each wire in `from`. Frames are already padded."""
+    """One for each wire in `from`; for a predictor, its first. Frames are already padded."""
     context: int
     """Frames seen."""
     horizon: int
@@ -36,7 +37,7 @@ class Site:
     period: int = 1
     """Frames from one of this node's ticks to the next."""
     size: tuple[int, int] | None = None
-    """Height and width of the padded frames."""
+    """Height and width of the padded frames; for a head, of the map that it must give."""
     stream: Signal | None = None
     """For a head, the stream that it forecasts."""
     latent: Signal | None = None
@@ -45,6 +46,8 @@ class Site:
     """For a latent model, what its prior reads."""
     parents: tuple[Signal, ...] = ()
     """For a latent model, the samples that it is conditioned on."""
+    conditions: tuple[Signal, ...] = ()
+    """For a predictor, its further wires. Each has the `role` of the streams that it comes from."""
 
     @property
     def input(self) -> Signal:
@@ -82,6 +85,14 @@ class Node(Component, nn.Module):
     """
 
     output: Signal
+    noise_signals: Mapping[str, Signal] = {}
+    """The standard normal noise that it needs, by name. If there is any, its method for a step
+    gets the keyword `noise`, with a tensor for each: `[batch, time, *shape]`, or `[batch, *shape]`
+    for a `DirectPredictor`. `torch.randn` and dropout work too, but wait for a GPU, and cannot be
+    inputs of an ONNX file."""
+    channels_last: ClassVar[bool] = False
+    """Whether the node works in any memory order, as `vpcore.layers` do. Its 4-D parameters are
+    then stored channels-last, and its inputs are not copied to be contiguous."""
 
     def __init__(self, options: Any = None, site: Site | None = None) -> None:
         super().__init__()
@@ -94,3 +105,6 @@ class Node(Component, nn.Module):
     def penalty(self) -> Tensor | None:
         """A term to add to the training loss."""
         return None
+
+    def load_pretrained(self) -> None:
+        """Load published weights. It is called once, before the first training step."""

@@ -109,6 +109,9 @@ class Dataset(Component, ABC):
     honours: ClassVar[frozenset[str]] = frozenset()
     """Which of `path`, `size`, `fps`, `layout` and `range` it reads. The others are refused."""
 
+    forecast_options: ClassVar[frozenset[str]] = frozenset({"size", "fps", "layout"})
+    """The options that a forecast follows. It refuses an override of any other."""
+
     streams: dict[str, Signal]
     views = 1
     """In how many ways each training clip is shown, such as mirrored. `size` counts them all."""

@@ -27,6 +27,16 @@ class Gaussian(NamedTuple):
         return 0.5 * (log_ratio.exp() + distance - 1 - log_ratio)
 
 
+class Prior(Node):
+    """A latent model without a posterior or a KL: noise that any node can read as a wire.
+
+    `__init__` sets `noise_signals`, and `forward(noise)` shapes that noise into its `output`.
+    """
+
+    per_tick: bool = True
+    """False for one draw that holds for the whole future, and is zero in the context."""
+
+
 class Latent(Node, ABC):
     """A prior and a posterior over `z`, whose signal is `output`.
 

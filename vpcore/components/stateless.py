@@ -1,6 +1,7 @@
 """Nodes that treat each time step on its own, and so get all their steps in one call."""
 
 from abc import ABC, abstractmethod
+from typing import Any, ClassVar
 
 from torch import Tensor
 
@@ -44,3 +45,28 @@ class Head(Stage, ABC):
     def expected(self, truth: Tensor) -> Tensor:
         """What a perfect `readout` would be."""
         return truth
+
+    def training_forward(
+        self, target: Tensor, *inputs: Any, **noise: Any
+    ) -> tuple[Tensor, Score | None]:
+        """For a sampler: what stands in for `forward` wherever a loss is taken.
+
+        `target` is the true stream, padded, with zeros for missing values. Returns the output, and
+        any loss of its own, which is added to the head's.
+        """
+        raise NotImplementedError
+
+
+class Loss(Node, ABC):
+    """A term of the training loss that reads any wires, and runs in no forecast.
+
+    The wire `"true:NAME"` is a stream or an encoder on the true future. Inputs are padded and in
+    the model's units. A loss can have parameters and `noise_signals`.
+    """
+
+    samples: ClassVar[int] = 1
+    """The fewest futures of each clip that it needs."""
+
+    @abstractmethod
+    def forward(self, *inputs: Any, **noise: Any) -> Score:
+        """The loss of each clip and step. Inputs and noise are `[samples, batch, time, ...]`."""

@@ -29,15 +29,12 @@ class ProcessGroup:
         if distributed.is_initialized():
             yield cls(distributed.get_rank(), distributed.get_world_size())
             return
-        if torch.cuda.is_available():
-            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
         distributed.init_process_group(
             "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
         )
-        try:
-            yield cls(distributed.get_rank(), distributed.get_world_size())
-        finally:
-            distributed.destroy_process_group()
+        yield cls(distributed.get_rank(), distributed.get_world_size())
+        # Not after an error: NCCL would wait here for the other ranks, and hide the message.
+        distributed.destroy_process_group()
 
     @property
     def is_main_rank(self) -> bool:
@@ -49,7 +46,7 @@ class ProcessGroup:
         return items[self.rank :: self.size]
 
     def gather(self, value: T) -> list[T]:
-        """Every process's value, the leader's first. It waits for them all."""
+        """Every process's value, in the order of the ranks. It waits for them all."""
         if self.size == 1:
             return [value]
         values: list[Any] = [None] * self.size

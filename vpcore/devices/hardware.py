@@ -1,10 +1,8 @@
-"""Choose the device and the precision, and switch on what makes them fast."""
+"""The device and the precision. Nothing here outlasts the context that sets it."""
 
-import ctypes
 import os
-import platform
-from contextlib import AbstractContextManager, nullcontext
-from functools import cache
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import attrs
 import torch
@@ -22,20 +20,25 @@ class Hardware:
     @classmethod
     def choose(cls, device: str, precision: str) -> "Hardware":
         """From `train.device` and a precision."""
-        there = {
+        available = {
             "cuda": torch.cuda.is_available(),
             "mps": torch.backends.mps.is_available(),
             "cpu": True,
         }
-        kind = next(name for name in there if there[name]) if device == "auto" else device
-        if not there[kind]:
+        if device == "auto":
+            device = next(name for name in available if available[name])
+        kind, _, card = device.partition(":")
+        if not available[kind]:
             raise UserError(f"train.device: there is no {kind} here. Use --set train.device=auto.")
         chosen = torch.device(kind)
         if kind == "cuda":
-            chosen = torch.device(kind, int(os.environ.get("LOCAL_RANK", "0")))
-            torch.cuda.set_device(chosen)
-        if kind == "cpu":
-            _keep_freed_memory()
+            # Under torchrun, the processes take the cards from the named one on.
+            index = int(card or 0) + int(os.environ.get("LOCAL_RANK", "0"))
+            if index >= (count := torch.cuda.device_count()):
+                raise UserError(
+                    f"train.device: there is no cuda:{index} here; the cards are 0 to {count - 1}."
+                )
+            chosen = torch.device(kind, index)
         half = precision == "bfloat16" or (precision == "auto" and _native_bfloat16(kind))
         return cls(chosen, torch.bfloat16 if half else torch.float32)
 
@@ -48,19 +51,27 @@ class Hardware:
             return nullcontext()
         return torch.autocast(self.device.type, self.dtype)
 
+    @contextmanager
+    def selected(self, *, tune: bool = True) -> Iterator[None]:
+        """A context for a whole job: its card is the current one, and float32 is not TF32.
+
+        With `tune`, cuDNN times its algorithms once for each shape, which pays for many calls.
+        """
+        if self.device.type != "cuda":
+            yield
+            return
+        cudnn = torch.backends.cudnn
+        before = cudnn.benchmark, cudnn.allow_tf32
+        cudnn.benchmark, cudnn.allow_tf32 = tune, False
+        try:
+            with torch.cuda.device(self.device):
+                yield
+        finally:
+            cudnn.benchmark, cudnn.allow_tf32 = before
+
 
 def _native_bfloat16(kind: str) -> bool:
     if kind == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     abilities = torch.cpu.get_capabilities()
     return kind == "cpu" and any(abilities.get(name) for name in ("avx512_bf16", "amx_bf16"))
-
-
-@cache
-def _keep_freed_memory() -> None:
-    """By default glibc unmaps each large tensor, so every step faults its pages in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max = -1, -4
-        libc = ctypes.CDLL(None)
-        libc.mallopt(mmap_max, 0)
-        libc.mallopt(trim_threshold, 2**31 - 1)

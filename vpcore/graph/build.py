@@ -1,62 +1,95 @@
-"""Build each node from its options and its inputs' signals, and check the wiring on the way."""
+"""Build each node from its options and its inputs' signals."""
 
-import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
-import attrs
+import torch
 from torch import nn
 
-from vpcore.components import DirectPredictor, Head, Node, RecurrentPredictor, Site
+from vpcore.components import (
+    DirectPredictor,
+    Head,
+    Latent,
+    Node,
+    Predictor,
+    Prior,
+    RecurrentPredictor,
+    Site,
+)
 from vpcore.errors import UserError, at, suggest
-from vpcore.graph.model import Graph
-from vpcore.graph.topology import Topology, Vertex, Wire
+from vpcore.graph.model import LONGEST_HORIZON, Graph, at_stride
+from vpcore.graph.topology import Topology, Vertex, VertexKind, Wire
+from vpcore.graph.torch_noise import seeded
+from vpcore.graph.wiring import Wiring
 from vpcore.signals import Signal
 from vpcore.spec import NodeSpec, Spec
+from vpcore.spec.schema import HeadWiring, LatentWiring, PredictorWiring
+
+N = TypeVar("N", bound=Node)
 
 
-def build_graph(spec: Spec, streams: Mapping[str, Signal]) -> Graph:
-    """The model of a spec, with fresh weights, for data with these streams."""
-    builder = _Builder(spec, streams)
-    for name in spec.nodes:
-        builder.visit(name)
-    graph = Graph(builder.topology(), builder.modules, dict(streams), spec.data.options.horizon)
-    if spec.train.init_std:
-        _initialise(graph, spec.train.init_std)
+def build_graph(
+    spec: Spec,
+    streams: Mapping[str, Signal],
+    *,
+    seed: int | None = None,
+    random: frozenset[str] | None = None,
+) -> Graph:
+    """The model of a spec, with fresh weights, for data with these streams.
+
+    Args:
+        spec: The spec.
+        streams: As the data set declares them.
+        seed: Decides the weights; by default `train.seed`. torch's own seed is left as it was.
+        random: The nodes that use torch's generators in a forecast. By default one finds them.
+    """
+    data = spec.data.options
+    with seeded(spec.train.seed if seed is None else seed, torch.device("cpu")):
+        builder = _Builder(spec, at_stride(streams, data.stride))
+        for name in spec.nodes:
+            builder.visit(name)
+        graph = Graph(
+            builder.topology(),
+            builder.modules,
+            streams,
+            data.horizon,
+            data.stride,
+            spec.train.frozen,
+        )
+        if spec.train.init_std:
+            _initialise(graph, spec.train.init_std)
+        if random is None:
+            random = graph.find_random_nodes()
+    graph.set_random_nodes(random)
     return graph
 
 
-def _initialise(graph: nn.Module, std: float) -> None:
+def _initialise(graph: Graph, std: float) -> None:
+    """Weights that are not learnt stay as their node made them."""
     for layer in graph.modules():
-        if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d | nn.Linear | nn.BatchNorm2d):
+        if not isinstance(layer, nn.Conv2d | nn.ConvTranspose2d | nn.Linear | nn.BatchNorm2d):
+            continue
+        if layer.weight is not None and layer.weight.requires_grad:
             nn.init.normal_(layer.weight, 1.0 if isinstance(layer, nn.BatchNorm2d) else 0.0, std)
             if layer.bias is not None:
                 nn.init.zeros_(layer.bias)
 
 
+def _overrides(module: Node, base: type[Node], method: str) -> bool:
+    return isinstance(module, base) and getattr(type(module), method) is not getattr(base, method)
+
+
 class _Builder:
     def __init__(self, spec: Spec, streams: Mapping[str, Signal]) -> None:
-        self.spec = spec
-        self.streams = streams
+        self.spec, self.streams = spec, streams
         self.modules: dict[str, Node] = {}
         self.trail: list[str] = []
-        self.latents = self._drivers()
-        for name in spec.nodes.keys() & streams.keys():
-            raise UserError(f"{spec.place(name)}: the data has a stream of this name. Rename it.")
-        choices = [node.choice for node in spec.nodes.values()]
-        self.multiple = math.lcm(*(choice.cls.multiple(choice.options) for choice in choices))
-        self.vertices = {
-            name: Vertex(name=name, role="stream", ports={"": self._padded(signal)}, observed=True)
-            for name, signal in streams.items()
-        }
-        images = [v.ports[""] for v in self.vertices.values() if v.ports[""].kind == "image"]
-        self.size = images[0].size if images else None
-
-    def _padded(self, signal: Signal) -> Signal:
-        if signal.kind != "image":
-            return signal
-        sides = (-(-side // self.multiple) * self.multiple for side in signal.shape[1:])
-        return attrs.evolve(signal, shape=(signal.channels, *sides))
+        self.drivers = self._drivers()
+        if clashes := spec.nodes.keys() & streams.keys():
+            place = spec.place(min(clashes))
+            raise UserError(f"{place}: the data has a stream of this name. Rename it.")
+        self.wiring = Wiring(spec, streams, self.visit)
+        self.vertices = self.wiring.vertices
 
     def _named(self, name: str, kind: str, place: str) -> NodeSpec:
         known = {n.name: n for n in self.spec.nodes.values() if n.kind == kind}
@@ -65,11 +98,18 @@ class _Builder:
         return known[name]
 
     def _drivers(self) -> dict[str, str]:
+        """The latent model of each predictor that has one."""
         drivers: dict[str, str] = {}
         for node in self.spec.nodes.values():
-            if node.kind != "latent":
+            if not isinstance(node.wiring, LatentWiring):
                 continue
             place = self.spec.place(node.name, "drives")
+            if node.wiring.drives is None:
+                if issubclass(node.choice.cls, Latent):
+                    raise UserError(
+                        f"{place}: is missing. Name the predictor that gets its samples."
+                    )
+                continue
             driven = self._named(node.wiring.drives, "predictor", place)
             if not getattr(driven.choice.cls, "takes_latent", False):
                 raise UserError(
@@ -91,97 +131,81 @@ class _Builder:
         if name not in self.vertices:
             node = self.spec.nodes[name]
             self.trail.append(name)
-            make = {"predictor": self._predictor, "latent": self._latent}.get(node.kind)
-            self.vertices[name] = (make or self._stateless)(node)
+            if isinstance(node.wiring, PredictorWiring):
+                vertex = self._predictor(node, node.wiring)
+            elif isinstance(node.wiring, LatentWiring):
+                vertex = self._latent(node, node.wiring)
+            else:
+                vertex = self._stateless(node, node.wiring.from_)
+            self.vertices[name] = vertex
             self.trail.pop()
         return self.vertices[name]
 
-    def _wires(self, node: NodeSpec) -> tuple[Wire, ...]:
-        place = self.spec.place(node.name, "from")
-        if not node.wiring.from_:
-            raise UserError(f"{place}: is empty. Name a stream or a node.")
-        return tuple(self._sum(text, place) for text in node.wiring.from_)
-
-    def _sum(self, text: str, place: str) -> Wire:
-        terms = tuple(self._wire(term.strip(), place) for term in text.split("+"))
-        if len(terms) == 1:
-            return terms[0]
-        signals = [self._signal(term) for term in terms]
-        if len({signal.shape for signal in signals}) > 1:
-            shapes = " and ".join(map(str, signals))
-            raise UserError(f"{place}: {text!r} adds {shapes}. Add wires of one shape.")
-        self.vertices[text] = Vertex(
-            name=text, role="sum", ports={"": signals[0]}, place=place, **self._clock(terms)
-        )
-        return Wire(text)
-
-    def _wire(self, text: str, place: str) -> Wire:
-        source, _, port = text.removeprefix("last:").strip().partition(".")
-        known = [*self.streams, *(n.name for n in self.spec.nodes.values() if n.kind != "latent")]
-        if source not in known:
-            raise UserError(
-                f"{place}: no stream or node is named {source!r}. {suggest(source, known)}"
-            )
-        if source in self.streams and self.streams[source].kind not in ("image", "pose"):
-            raise UserError(
-                f"{place}: {source!r} is {self.streams[source]}, which can only be a target. "
-                "Read a stream of images or poses."
-            )
-        ports = self.visit(source).ports
-        if port not in ports:
-            remedy = suggest(port, filter(None, ports))
-            raise UserError(f"{place}: {source!r} has no output {port!r}. {remedy}")
-        return Wire(source, port, text.startswith("last:"))
-
-    def _signal(self, wire: Wire) -> Signal:
-        return self.vertices[wire.source].ports[wire.port]
-
-    def _clock(self, wires: tuple[Wire, ...]) -> dict[str, Any]:
-        """A stateless vertex ticks with its fastest predicted input."""
-        sources = [(self.vertices[wire.source], wire.last) for wire in wires]
-        periods = [vertex.period for vertex, last in sources if not vertex.observed and not last]
-        observed = all(vertex.observed for vertex, _ in sources)
-        return {"wires": wires, "period": min(periods, default=1), "observed": observed}
-
-    def _module(self, node: NodeSpec, wires: tuple[Wire, ...], period: int, **more: Any) -> Any:
-        data = self.spec.data.options
-        inputs = tuple(map(self._signal, wires))
+    def _module(
+        self, node: NodeSpec, base: type[N], wires: tuple[Wire, ...], period: int, **more: Any
+    ) -> N:
+        place, data = self.spec.place(node.name), self.spec.data.options
+        signals = tuple(map(self.wiring.signal, wires))
+        size, stream = None, more.get("stream")
+        if grid := self.wiring.grid(node.name, wires, place):
+            size = grid.padded_size(stream.size) if stream and stream.size else grid.padded
+        count = 1 if base is Predictor else len(signals)
         site = Site(
-            inputs=inputs,
+            inputs=signals[:count],
+            conditions=signals[count:],
             context=data.context,
             horizon=data.horizon,
             period=period,
-            size=self.size,
+            size=size,
             **more,
         )
         try:
             module = node.choice.cls(node.choice.options, site)
+            _check_size(module, site)
         except UserError as error:
             ends = " and ".join(
                 f"{'.'.join(filter(None, wire[:2]))} ({signal})"
-                for wire, signal in zip(wires, inputs, strict=True)
+                for wire, signal in zip(wires, signals, strict=True)
             )
             raise UserError(
-                f"{self.spec.place(node.name)} reads {ends}, but {node.choice.use!r} {error}. "
+                f"{place} reads {ends or 'nothing'}, but {node.choice.use!r} {error}. "
                 "Change the wires or the options."
             ) from None
+        assert isinstance(module, base)
         self.modules[node.name] = module
         return module
 
-    def _vertex(self, node: NodeSpec, **fields: Any) -> Vertex:
+    def _vertex(self, node: NodeSpec, kind: VertexKind, **fields: Any) -> Vertex:
         module = self.modules[node.name]
         ports = dict(getattr(module, "ports", {}))
-        ports[""] = list(ports.values())[-1] if ports else module.output
-        place = self.spec.place(node.name)
-        return Vertex(name=node.name, ports=ports, place=place, wiring=node.wiring, **fields)
+        if kind != "loss":
+            ports[""] = list(ports.values())[-1] if ports else module.output
+        return Vertex(
+            name=node.name,
+            kind=kind,
+            ports=ports,
+            place=self.spec.place(node.name),
+            noisy=bool(module.noise_signals),
+            context_loss=getattr(node.wiring, "context_loss", False),
+            **fields,
+        )
 
-    def _stateless(self, node: NodeSpec) -> Vertex:
-        clock = self._clock(self._wires(node))
-        self._module(node, clock["wires"], clock["period"], stream=self._target(node))
-        return self._vertex(node, role="stateless", **clock)
+    def _stateless(self, node: NodeSpec, texts: tuple[str, ...]) -> Vertex:
+        wires = self.wiring.wires(node, texts)
+        period, role = self.wiring.clock(wires)
+        if role is None or node.kind == "loss":
+            wires = self.wiring.ahead(wires, period)
+        target = self._target(node)
+        module = self._module(node, Node, wires, period, stream=target and self.streams[target])
+        if node.kind == "loss":
+            return self._vertex(node, "loss", wires=wires, period=period)
+        truth = None
+        if target and _overrides(module, Head, "training_forward"):
+            truth = Wire(target, true=True, shift=period)
+        return self._vertex(node, "stateless", wires=wires, period=period, role=role, target=truth)
 
-    def _target(self, node: NodeSpec) -> Signal | None:
-        target = getattr(node.wiring, "target", None)
+    def _target(self, node: NodeSpec) -> str | None:
+        target = node.wiring.target if isinstance(node.wiring, HeadWiring) else None
         with at(self.spec.place(node.name, "target")):
             if not issubclass(node.choice.cls, Head):
                 if target is None:
@@ -199,82 +223,118 @@ class _Builder:
                     f"The data set {self.spec.data.use!r}: {about}\n"
                     f"To train without it, add {' '.join(without)}"
                 )
-        return self.streams[target]
+            if (role := self.streams[target].role) != "observed":
+                raise UserError(f"{target!r} is given ({role}). Forecast an observed stream.")
+        return target
 
-    def _predictor(self, node: NodeSpec) -> Vertex:
-        wires, period = self._wires(node), node.wiring.period
-        if len(wires) != 1:
-            place = self.spec.place(node.name, "from")
-            raise UserError(f"{place}: a predictor reads one wire. Name one, or a sum 'a + b'.")
-        latent = (
-            self.visit(self.latents[node.name]).ports[""] if node.name in self.latents else None
-        )
-        module = self._module(node, wires, period, latent=latent)
-        direct = isinstance(module, DirectPredictor)
-        loops = node.wiring.feedback == "self" or node.wiring.bypass
+    def _predictor(self, node: NodeSpec, keys: PredictorWiring) -> Vertex:
+        wires = self.wiring.ahead(self.wiring.wires(node, keys.from_), keys.period)
+        if len(wires) > 1 and not getattr(node.choice.cls, "takes_conditions", False):
+            raise UserError(
+                f"{self.spec.place(node.name, 'from')}: {node.choice.use!r} reads one wire. "
+                "Name one, a sum 'a + b', or an encoder that reads them all."
+            )
+        latent = self.drivers.get(node.name)
+        z = self.visit(latent).ports[""] if latent else None
+        module = self._module(node, Predictor, wires, keys.period, latent=z)
+        loops = keys.feedback == "self" or keys.bypass
+        fields = {"wires": wires, "period": keys.period, "feedback": keys.feedback}
         with at(self.spec.place(node.name)):
-            if direct and (loops or period != 1):
+            if not isinstance(module, DirectPredictor):
+                if loops and module.output.shape != (given := self.wiring.signal(wires[0])).shape:
+                    raise UserError(
+                        f"its output ({module.output}) cannot stand in for its input ({given}). "
+                        "Feed a head back instead."
+                    )
+                return self._vertex(node, "recurrent", bypass=keys.bypass, latent=latent, **fields)
+            if loops or keys.period != 1:
                 raise UserError(
                     f"{node.choice.use!r} forecasts many frames at once. "
                     'Remove `period`, `bypass` and feedback = "self".'
                 )
-            if loops and module.output.shape != (given := self._signal(wires[0])).shape:
-                raise UserError(
-                    f"its output ({module.output}) cannot stand in for its input ({given}). "
-                    "Feed a head back instead."
-                )
-        role, block = ("direct", module.block) if direct else ("recurrent", None)
-        return self._vertex(node, role=role, wires=wires, period=period, block=block)
+            truth = None
+            if _overrides(module, DirectPredictor, "training_forward"):
+                if self.vertices[wires[0].source].role != "observed":
+                    raise UserError(
+                        f"{node.choice.use!r} learns from the true future of its input. "
+                        "Let it read a stream or an encoder."
+                    )
+                truth = wires[0]._replace(true=True, shift=1)
+        encodes = _overrides(module, DirectPredictor, "encode_context")
+        return self._vertex(
+            node, "direct", block=module.block, encodes=encodes, target=truth, **fields
+        )
 
-    def _latent(self, node: NodeSpec) -> Vertex:
-        driven = self.spec.nodes[node.wiring.drives]
-        assert issubclass(driven.choice.cls, RecurrentPredictor)
-        wires, period = self._wires(driven)[:1], driven.wiring.period
-        if not self.vertices[wires[0].source].observed:
+    def _latent(self, node: NodeSpec, keys: LatentWiring) -> Vertex:
+        wires: tuple[Wire, ...] = ()
+        period, prepared = 1, None
+        if keys.drives:
+            driven = self.spec.nodes[keys.drives]
+            assert isinstance(driven.wiring, PredictorWiring)
+            assert issubclass(driven.choice.cls, RecurrentPredictor)
+            wires, period = self.wiring.wires(driven, driven.wiring.from_)[:1], driven.wiring.period
+            prepared = driven.choice.cls.prepared(
+                driven.choice.options, self.wiring.signal(wires[0])
+            )
+        if issubclass(node.choice.cls, Prior):
+            if keys.parents:
+                place = self.spec.place(node.name, "parents")
+                raise UserError(f"{place}: {node.choice.use!r} reads nothing. Remove `parents`.")
+            prior = self._module(node, Prior, wires, period)
+            forever = 1000 * LONGEST_HORIZON
+            return self._vertex(node, "prior", period=period if prior.per_tick else forever)
+        if self.vertices[wires[0].source].role != "observed":
             raise UserError(
                 f"{self.spec.place(node.name)}: its posterior needs the true input of "
-                f"{driven.name!r}, which reads a forecast. Drive a predictor that reads an encoder."
+                f"{keys.drives!r}, which reads a forecast. Drive a predictor that reads an encoder."
             )
         place = self.spec.place(node.name, "parents")
-        parents = [self.visit(self._named(p, "latent", place).name) for p in node.wiring.parents]
-        module = self._module(
-            node,
-            wires,
-            period,
-            prepared=driven.choice.cls.prepared(driven.choice.options, self._signal(wires[0])),
-            parents=tuple(parent.ports[""] for parent in parents),
-        )
+        parents = [self.visit(self._named(name, "latent", place).name) for name in keys.parents]
+        samples = tuple(parent.ports[""] for parent in parents)
+        module = self._module(node, Latent, wires, period, prepared=prepared, parents=samples)  # type: ignore[type-abstract]
         if module.lookahead == "clip" and (parents or module.during_context == "posterior"):
             raise UserError(
-                f"{self.spec.place(node.name)}: {node.choice.use!r} reads the whole clip, "
-                "so it can "
-                "have no parents, and cannot give z during the context. Remove `parents`."
+                f"{self.spec.place(node.name)}: {node.choice.use!r} reads the whole clip, so it "
+                "can have no parents, and cannot give z during the context. Remove `parents`."
             )
         return self._vertex(
             node,
-            role="latent",
+            "latent",
             wires=wires,
             period=period,
+            drives=keys.drives,
+            parents=keys.parents,
             lookahead=module.lookahead,
             during_context=module.during_context,
         )
 
     def topology(self) -> Topology:
         """What was built."""
-        nodes = self.spec.nodes.values()
-        heads = {n.name: n.wiring.target for n in nodes if issubclass(n.choice.cls, Head)}
+        targets = {name: self._target(node) for name, node in self.spec.nodes.items()}
+        heads = {name: target for name, target in targets.items() if target}
         if not heads:
             raise UserError("the spec forecasts nothing. Add a [head.NAME] with a `target`.")
         feeds: dict[str, str] = {}
-        for node in nodes:
-            head = getattr(node.wiring, "feedback", None)
-            if head in (None, "self"):
+        for name in self.spec.nodes:
+            head = self.vertices[name].feedback
+            if head is None or head == "self":
                 continue
-            with at(self.spec.place(node.name, "feedback")):
+            with at(self.spec.place(name, "feedback")):
                 if head not in heads:
                     raise UserError(f"no head is named {head!r}. {suggest(head, [*heads, 'self'])}")
                 if self.vertices[head].period != 1:
                     raise UserError(f"{head!r} skips frames. Feed back a head with a period of 1.")
                 if feeds.setdefault(heads[head], head) != head:
                     raise UserError(f"{feeds[heads[head]]!r} already replaces {heads[head]!r}")
-        return Topology(self.vertices, self.spec.data.options.context, heads, self.latents, feeds)
+        topology = Topology(self.vertices, self.spec.data.options.context, heads, feeds)
+        if all(self.vertices[name].given for name in topology.inputs):
+            raise UserError("the heads depend on no observed stream. Wire one to a predictor.")
+        return topology
+
+
+def _check_size(module: Node, site: Site) -> None:
+    """The core cuts the padding off a head's map, and must cut off nothing else."""
+    if site.stream is None or site.stream.size is None or not module.output.is_map:
+        return
+    if module.output.size not in (site.size, site.stream.size):
+        raise UserError(f"gives maps of {module.output.size}, where its target needs {site.size}")

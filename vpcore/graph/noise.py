@@ -25,6 +25,10 @@ def mix(key: Tensor, counter: Tensor | int) -> Tensor:
     return x
 
 
+def _number(name: str) -> int:
+    return sum(ord(letter) * 257**place for place, letter in enumerate(name)) % (2**61 - 1)
+
+
 class NoiseSource(Protocol):
     """Where a rollout gets its random numbers."""
 
@@ -61,10 +65,13 @@ class Noise:
         numbers = torch.arange(first, first + count, device=self.keys.device)
         return Noise(mix(self.keys, numbers[:, None]).flatten())
 
+    def seeds(self, node: str, tick: int) -> list[int]:
+        """A seed for each row. This waits for the device."""
+        return list(mix(mix(self.keys, _number(node)), tick).tolist())
+
     def uniform(self, node: str, ticks: Sequence[int], count: int) -> Tensor:
         """`[batch, ticks, count]`, strictly between 0 and 1."""
-        name = sum(ord(letter) * 257**place for place, letter in enumerate(node)) % (2**61 - 1)
-        keys = mix(self.keys, name)
+        keys = mix(self.keys, _number(node))
         elements = torch.arange(count, device=keys.device)
         counters = torch.stack([elements + tick * count for tick in ticks])
         bits = mix(keys[:, None, None], counters) & (2**23 - 1)

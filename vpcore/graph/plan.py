@@ -21,6 +21,8 @@ class Call:
     arguments: tuple[Series, ...]
     keep: int
     """How many of the last ticks have outputs that are read."""
+    learns: bool = False
+    """Whether it calls `training_forward`, with the truth as its last argument."""
     release: tuple[Item, ...] = ()
     """What nothing reads after this call."""
 
@@ -35,6 +37,8 @@ class Plan:
     outputs: dict[str, Series]
     kl_ticks: dict[str, tuple[int, ...]]
     """For each latent model, the ticks at which both its distributions are kept."""
+    loss_inputs: dict[str, tuple[Series, ...]]
+    """For each loss node, its arguments."""
 
     def needed_for_kl(self) -> tuple[Call, ...]:
         """The calls up to the last one of a latent model."""
@@ -49,25 +53,31 @@ class Plan:
 
 def make_plan(topology: Topology, request: Request) -> Plan:
     """Plan what the request needs, and nothing else."""
-    needs = _Needs(Demand(topology, request))
-    outputs = {head: needs.demand.output(head) for head in request.heads}
+    demand = Demand(topology, request)
+    needs = _Needs(demand)
+    outputs = {head: demand.output(head) for head in request.heads}
     needs.keep(chain.from_iterable(outputs.values()))
-    kl_ticks = needs.kl_ticks() if request.losses else {}
+    loss_inputs, kl_ticks = {}, {}
+    if request.losses:
+        loss_inputs = {loss: demand.loss_inputs(loss) for loss in topology.losses}
+        needs.keep(ref for inputs in loss_inputs.values() for ref in chain(*inputs))
+        needs.keep([Ref(task, tick) for task, tick in needs.arguments if demand.learns(task)])
+        kl_ticks = needs.kl_ticks()
     for latent, ticks in kl_ticks.items():
         needs.keep(Ref(Task(job, latent), t) for job in ("prior", "posterior") for t in ticks)
     scheduler = _Scheduler(needs)
-    shared = [] if request.losses else scheduler.schedule(samples=False)
-    calls = shared + scheduler.schedule(samples=True)
-    return Plan(_with_releases(calls, needs.kept), len(shared), outputs, kl_ticks)
+    shared = scheduler.schedule(random=False) if request.forks else []
+    calls = shared + scheduler.schedule(random=True)
+    return Plan(_with_releases(calls, needs.kept), len(shared), outputs, kl_ticks, loss_inputs)
 
 
 def encoding_calls(topology: Topology) -> list[Call]:
     """The calls that compute, for the last context frame, all that depends on that frame alone."""
     needs = _Needs(Demand(topology, Request(heads=(), horizon=1)))
-    needs.keep(Ref(Task("read", stream), 0) for stream in topology.inputs)
-    observed = [v for v in topology.vertices.values() if v.observed and v.role != "stream"]
-    needs.keep(Ref(Task("apply", vertex.name), 0) for vertex in observed)
-    return _Scheduler(needs).schedule(samples=False)
+    for vertex in topology.upstream(*topology.heads):
+        if all(source.role == "observed" for source in topology.upstream(vertex.name)):
+            needs.keep([Ref(Task("read" if vertex.kind == "stream" else "apply", vertex.name), 0)])
+    return _Scheduler(needs).schedule(random=False)
 
 
 class _Needs:
@@ -99,8 +109,8 @@ class _Needs:
     def kl_ticks(self) -> dict[str, tuple[int, ...]]:
         ticks = defaultdict(list)
         for task, tick in sorted(self.arguments):
-            wiring = self.demand.topology.vertices[task.vertex].wiring
-            if task.job == "draw" and (tick >= 0 or wiring.context_loss):
+            vertex = self.demand.topology.vertices[task.vertex]
+            if task.job == "sample" and (tick >= 0 or vertex.context_loss):
                 ticks[task.vertex].append(tick)
         return {latent: tuple(found) for latent, found in ticks.items()}
 
@@ -126,19 +136,19 @@ class _Scheduler:
         position = {name: index for index, name in enumerate(needs.demand.topology.vertices)}
         self.order = sorted(upstream, key=lambda t: (len(upstream[t]), position[t.vertex]))
 
-    def schedule(self, *, samples: bool) -> list[Call]:
-        """All that can run; without `samples`, all that can run before the future's first draw."""
+    def schedule(self, *, random: bool) -> list[Call]:
+        """All that can run; without `random`, only what all samples of a clip share."""
         calls = []
-        while call := next(filter(None, (self._call(t, samples) for t in self.order)), None):
+        while call := next(filter(None, (self._call(t, random) for t in self.order)), None):
             calls.append(call)
         return calls
 
-    def _call(self, task: Task, samples: bool) -> Call | None:
+    def _call(self, task: Task, random: bool) -> Call | None:
         needs, pending = self.needs, self.pending[task]
         whole = needs.demand.is_whole(task)
         ticks: list[int] = []
         while pending and self.done.issuperset(needs.sources((task, pending[0]))):
-            if task.job == "draw" and pending[0] >= 0 and not samples:
+            if not random and needs.demand.is_random(task, pending[0]):
                 break
             # In a call of its own, what a `last:` wire gives is the same at every tick.
             if ticks and pending[0] == 0 and needs.demand.freezes(task):
@@ -157,7 +167,7 @@ class _Scheduler:
         arguments = tuple(tuple(chain(*series)) for series in zip(*steps, strict=True))
         first_read = next((i for i, tick in enumerate(ticks) if (task, tick) in needs.read), None)
         keep = 1 if first_read is None else len(ticks) - first_read
-        return Call(task, tuple(ticks), arguments, keep)
+        return Call(task, tuple(ticks), arguments, keep, needs.demand.learns(task))
 
 
 def _with_releases(calls: list[Call], kept: set[Item]) -> tuple[Call, ...]:

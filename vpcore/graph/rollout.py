@@ -1,7 +1,8 @@
 """Run a plan's calls. All values and all state of a rollout live here, none on the modules."""
 
 import copy
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import reduce
 from typing import Any, Literal
 
@@ -10,17 +11,26 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from vpcore.components import Gaussian, State
+from vpcore.components import Gaussian, Head, Node, Score, State
 from vpcore.errors import UserError
 from vpcore.graph import units
 from vpcore.graph.demand import Ref, Task
-from vpcore.graph.noise import NoiseSource
+from vpcore.graph.noise import Noise, NoiseSource
 from vpcore.graph.plan import Call, Item
-from vpcore.graph.topology import Topology
-from vpcore.layers import stack_steps, steps_of
+from vpcore.graph.topology import VALID, Topology, Vertex
+from vpcore.graph.torch_noise import AddressedDraws
+from vpcore.layers import join, stack_steps, steps_of
 from vpcore.signals import Signal
 
 Outputs = dict[str, Tensor]
+
+_LOSS_PORTS = ("loss value", "loss weight")
+"""Where a sampler's own loss is kept. No wire can name them."""
+
+
+def laid_out_for(node: Node, x: Tensor) -> Tensor:
+    """A tensor in the memory order that a node expects."""
+    return x if node.channels_last else x.contiguous()
 
 
 class _Block:
@@ -44,28 +54,42 @@ class Rollout:
     """One pass of a model over one batch."""
 
     topology: Topology
-    nodes: Mapping[str, Any]
+    nodes: Mapping[str, Node]
     streams: Mapping[str, Signal]
     clip: Mapping[str, Tensor]
     """Each stream in its own units, from the first context frame on."""
     noise: NoiseSource
     forced: Tensor | None = None
     """`[batch, time after the context]`: where a fed-back frame is replaced by the true one."""
+    random: Container[str] = ()
+    """The nodes that draw from torch's own generators."""
     invoke: Callable[..., Any] = _call_plainly
     _values: dict[Item, dict[str, tuple[_Block, int]]] = attrs.Factory(dict)
     _states: dict[Task, State] = attrs.Factory(dict)
+    _encoded: dict[Item, State] = attrs.Factory(dict)
+    """What `encode_context` gave, which is no sequence."""
     _copies: int = 1
 
     def run(self, calls: Iterable[Call]) -> "Rollout":
         """Make these calls, in order."""
         for call in calls:
-            arguments = [self.gather(series) for series in call.arguments]
-            state = self._states.get(call.task)
-            outputs, self._states[call.task] = self.invoke(self._compute, call, state, *arguments)
-            self.store(call.task, call.ticks, outputs)
+            arguments = [self._argument(series) for series in call.arguments]
+            outputs, state = self.invoke(
+                self._compute, call, self._states.get(call.task), *arguments
+            )
+            if call.task.job == "encode":
+                self._encoded[call.task, call.ticks[0]] = state
+            else:
+                self._states[call.task] = state
+                self.store(call.task, call.ticks, outputs)
             for item in call.release:
                 self._values.pop(item, None)
+                self._encoded.pop(item, None)
         return self
+
+    def _argument(self, series: Sequence[Ref]) -> Any:
+        first = series[0]
+        return self._encoded[first[:2]] if first.task.job == "encode" else self.gather(series)
 
     def store(self, task: Task, ticks: Sequence[int], outputs: Outputs) -> None:
         """Record a task's outputs, which are those of the last of these ticks."""
@@ -98,7 +122,9 @@ class Rollout:
 
         fork = copy.copy(self)
         fork.noise, fork._copies = noise, copies
-        fork._states = tree_map_only(Tensor, repeat, self._states)
+        fork.forced, fork._states, fork._encoded = tree_map_only(
+            Tensor, repeat, (self.forced, self._states, self._encoded)
+        )
         fork._values = {
             item: {
                 port: (_Block(repeat(block.step(step)).unsqueeze(1)), 0)
@@ -115,44 +141,91 @@ class Rollout:
         series = ([Ref(Task(job, name), tick, port) for tick in ticks] for port in Gaussian._fields)
         return Gaussian(*map(self.gather, series))
 
-    def _compute(self, call: Call, state: State, *inputs: Tensor) -> tuple[Outputs, State]:
+    def own_loss(self, call: Call) -> Score | None:
+        """The loss that `training_forward` gave in a call, if any."""
+        if _LOSS_PORTS[0] not in self._values[call.task, call.ticks[0]]:
+            return None
+        series = ([Ref(call.task, tick, port) for tick in call.ticks] for port in _LOSS_PORTS)
+        return Score(*map(self.gather, series))
+
+    def noise_for(self, name: str, ticks: Sequence[int]) -> dict[str, Tensor]:
+        """The noise that a node declares, each `[batch, ticks, *shape]`."""
+        return {
+            key: self.noise.normal(
+                f"{name}_{key}" if key else name, ticks, self._zeros(signal, len(ticks))
+            )
+            for key, signal in self.nodes[name].noise_signals.items()
+        }
+
+    def own_draws(self, name: str, job: str, tick: int) -> AbstractContextManager[object]:
+        """A context in which a node's draws from torch's generators are addressed."""
+        if name not in self.random or not isinstance(self.noise, Noise):
+            return nullcontext()
+        if torch.compiler.is_compiling():
+            return nullcontext()  # compiled code has a generator of its own
+        return AddressedDraws(self.noise.seeds(f"{name} {job}", tick), self.noise.keys.device)
+
+    def _compute(self, call: Call, state: State, *inputs: Any) -> tuple[Outputs, State]:
         job, name, _ = call.task
         vertex = self.topology.vertices[name]
-        node: Any = self.nodes.get(name)
-        output: Any
         match job:
             case "read":
-                steps = self.topology.at_times(self.clip[name], call.ticks)
-                output = self._as_input(name, units.to_model(steps, self.streams[name]))
+                return self._read(vertex, call.ticks), None
             case "feed":
-                output = self._feed(name, call.ticks, *inputs)
+                return self._feed(vertex, call.ticks, *inputs), None
             case "zero":
-                output = {port: self._zeros(signal) for port, signal in vertex.ports.items()}
-            case "apply":
-                output = reduce(torch.add, inputs) if vertex.role == "sum" else node(*inputs)
-            case "prepare":
-                output, state = node.prepare(inputs[0], state)
-                return {"": output}, state
-            case "advance" if vertex.wiring.bypass:
-                output = inputs[0]
-            case "advance":
-                z = inputs[1] if len(inputs) > 1 else None
-                output, state = node.skim(inputs[0], z, state, call.keep)
-            case "forecast":
-                output = node.forecast(inputs[0], len(call.ticks))
-            case "prior" | "posterior":
-                gaussian, state = getattr(node, job)(inputs[0], inputs[1:], state)
-                # A whole-clip posterior answers for every tick, needed or not.
-                parts = [
-                    part[:, : len(call.ticks)].to(torch.get_default_dtype()) for part in gaussian
-                ]
-                return Gaussian(*parts)._asdict(), state
-            case "draw":
-                output = Gaussian(*inputs).sample(self.noise.normal(name, call.ticks, inputs[0]))
-        return self._checked(name, output), state
+                return {port: self._zeros(s).contiguous() for port, s in vertex.ports.items()}, None
+            case "apply" if vertex.kind == "sum":
+                return {"": reduce(torch.add, inputs)}, None
+            case "apply" if vertex.kind == "concat":
+                return {"": join(*inputs)}, None
+            case "advance" if vertex.bypass:
+                return {"": inputs[0]}, None
+            case "sample":
+                noise = self.noise.normal(name, call.ticks, inputs[0])
+                return self._checked(vertex, Gaussian(*inputs).sample(noise)), None
+        node = self.nodes[name]
+        arguments = [laid_out_for(node, x) if isinstance(x, Tensor) else x for x in inputs]
+        with self.own_draws(name, job, call.ticks[0]):
+            return self._call_node(call, vertex, node, state, arguments)
 
-    def _checked(self, name: str, output: Tensor | Outputs) -> Outputs:
-        vertex = self.topology.vertices[name]
+    def _call_node(
+        self, call: Call, vertex: Vertex, node: Any, state: State, inputs: list[Any]
+    ) -> tuple[Outputs, State]:
+        job, steps = call.task.job, len(call.ticks)
+        if job == "prepare":
+            output, state = node.prepare(inputs[0], state)
+            return {"": output}, state
+        if job == "encode":
+            return {}, node.encode_context(*inputs)
+        if job in ("prior", "posterior"):
+            gaussian, state = getattr(node, job)(inputs[0], inputs[1:], state)
+            # A whole-clip posterior answers for every tick, needed or not.
+            parts = [part[:, :steps].to(torch.get_default_dtype()) for part in gaussian]
+            return Gaussian(*parts)._asdict(), state
+
+        noise = self.noise_for(vertex.name, call.ticks[:1] if job == "forecast" else call.ticks)
+        if job == "forecast":
+            noise = {key: values[:, 0] for key, values in noise.items()}
+        keywords = {"noise": noise} if noise else {}
+        target, loss = inputs.pop()[:, :steps] if call.learns else None, None
+        if job == "advance":
+            x, z, *conditions = inputs if vertex.latent else [inputs[0], None, *inputs[1:]]
+            output, state = node.skim(x, z, state, call.keep, *conditions, **keywords)
+        elif job == "forecast":
+            conditions = [x[:, : self.topology.context + steps] for x in inputs[1:]]
+            if call.learns:
+                output, loss = node.training_forward(inputs[0], target, *conditions, **keywords)
+            else:
+                output = node.forecast(inputs[0], steps, *conditions, **keywords)
+        elif call.learns:
+            output, loss = node.training_forward(target, *inputs, **keywords)
+        else:
+            output = node(*inputs, **keywords)
+        own_loss = dict(zip(_LOSS_PORTS, loss, strict=True)) if loss else {}
+        return self._checked(vertex, output) | own_loss, state
+
+    def _checked(self, vertex: Vertex, output: Tensor | Outputs) -> Outputs:
         if not isinstance(output, dict):
             output = {"": output}
         elif "" not in output:
@@ -165,25 +238,32 @@ class Rollout:
                 )
         return output
 
-    def _as_input(self, stream: str, values: Tensor) -> Tensor:
-        values = values.nan_to_num(0.0) if self.streams[stream].missing else values
-        return units.pad(values, self.topology.vertices[stream].ports[""])
+    def _read(self, stream: Vertex, ticks: Sequence[int]) -> Outputs:
+        clip = self.clip[stream.name]
+        steps = clip[:, :1] if stream.role == "static" else self.topology.at_times(clip, ticks)
+        return self._as_input(stream, units.to_model(steps, self.streams[stream.name]))
 
-    def _feed(self, stream: str, ticks: Sequence[int], output: Tensor, *truth: Tensor) -> Tensor:
-        head, signal = self.topology.feeds[stream], self.streams[stream]
-        if self.nodes[head].result.shape != signal.shape:
-            raise UserError(
-                f"{self.topology.vertices[head].place}: this many steps need its forecast "
-                f"({self.nodes[head].result}) to be fed back as {stream!r} ({signal}). "
-                "Forecast every channel, or fewer steps."
-            )
-        output = units.crop(output, signal).to(torch.get_default_dtype())
-        fed = self._as_input(stream, self.nodes[head].readout(output))
+    def _as_input(self, stream: Vertex, values: Tensor) -> Outputs:
+        values = units.pad(values, stream.ports[""])
+        outputs = {"": values.nan_to_num(0.0) if self.streams[stream.name].missing else values}
+        if VALID in stream.ports:
+            outputs[VALID] = (~values.isnan()).to(values.dtype)
+        return outputs
+
+    def _feed(
+        self, stream: Vertex, ticks: Sequence[int], output: Tensor, *truth: Tensor
+    ) -> Outputs:
+        head = self.nodes[self.topology.feeds[stream.name]]
+        assert isinstance(head, Head)
+        output = units.crop(output, self.streams[stream.name]).to(torch.get_default_dtype())
+        fed = self._as_input(stream, head.readout(laid_out_for(head, output)))
         if not truth or self.forced is None:
             return fed
         forced = torch.stack([self.forced[:, tick - 1] for tick in ticks], dim=1)
-        return torch.where(forced.reshape(*forced.shape, *[1] * (fed.ndim - 2)), truth[0], fed)
+        forced = forced.reshape(*forced.shape, *[1] * (truth[0].ndim - 2))
+        return {port: torch.where(forced, x, fed[port]) for port, x in zip(fed, truth, strict=True)}
 
-    def _zeros(self, signal: Signal) -> Tensor:
+    def _zeros(self, signal: Signal, steps: int = 1) -> Tensor:
         some = next(iter(self.clip.values()))
-        return torch.zeros(some.shape[0] * self._copies, 1, *signal.shape, device=some.device)
+        zero = torch.zeros((), device=some.device)
+        return zero.expand(some.shape[0] * self._copies, steps, *signal.shape)

@@ -7,18 +7,29 @@ from typing import Any
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
+from vpcore.components import Batch
+from vpcore.errors import UserError
 from vpcore.graph.build import build_graph
 from vpcore.graph.model import Graph
-from vpcore.graph.noise import FreshNoise
+from vpcore.graph.noise import Noise
 from vpcore.graph.objective import Objective
 from vpcore.graph.plan import Call
+from vpcore.graph.sizes import cropped_streams, resize_graph
+from vpcore.graph.torch_noise import seeded
 from vpcore.signals import Signal
 from vpcore.spec import Spec
+from vpcore.spec.schema import LatentWiring
+
+_NEEDS_VALUES = (RuntimeError, TypeError, ValueError)
+"""What a node raises on the meta device if it looks at a value, as `.item()` does."""
 
 
 def outline(spec: Spec, streams: Mapping[str, Signal]) -> Graph:
-    """The graph without storage for its weights, checked for training and for forecasting."""
-    with torch.device("meta"):
+    """The graph, checked for forecasting. If its nodes allow it, its weights have no storage."""
+    try:
+        with torch.device("meta"):
+            graph = build_graph(spec, streams)
+    except _NEEDS_VALUES:
         graph = build_graph(spec, streams)
     graph.plan(graph.request(spec.eval.horizon))
     return graph
@@ -26,22 +37,23 @@ def outline(spec: Spec, streams: Mapping[str, Signal]) -> Graph:
 
 def summarise(spec: Spec, graph: Graph) -> dict[str, Any]:
     """Nodes, shapes, clocks, parameters, and the FLOPs of one training clip's forward pass."""
-    flops, activations = _costs(spec, graph)
+    flops, activations = _training_costs(spec, graph)
     nodes = []
     for vertex in graph.topology.vertices.values():
         if node := spec.nodes.get(vertex.name):
-            drives = getattr(node.wiring, "drives", None)
+            drives = node.wiring.drives if isinstance(node.wiring, LatentWiring) else None
+            wires = getattr(spec.nodes[drives or node.name].wiring, "from_", ())
             nodes.append(
                 {
                     "name": node.name,
                     "kind": node.kind,
                     "use": node.choice.use,
-                    "from": list(spec.nodes[drives or node.name].wiring.from_),
+                    "from": list(wires[:1] if drives else wires),
                     "drives": drives,
-                    "feedback": getattr(node.wiring, "feedback", None),
+                    "feedback": vertex.feedback,
                     "target": graph.topology.heads.get(node.name),
-                    "shape": list(vertex.ports[""].shape),
-                    "period": vertex.period,
+                    "shape": list(vertex.ports[""].shape) if vertex.ports else [],
+                    "period": vertex.period if vertex.kind != "prior" or drives else 1,
                     "parameters": sum(p.numel() for p in graph.nodes[node.name].parameters()),
                     "flops": flops[node.name],
                 }
@@ -57,13 +69,21 @@ def summarise(spec: Spec, graph: Graph) -> dict[str, Any]:
     }
 
 
+def _training_costs(spec: Spec, graph: Graph) -> tuple[Counter[str], int]:
+    if spec.data.options.crop:
+        with torch.device(graph.device):
+            graph = resize_graph(graph, spec, cropped_streams(spec, graph.data_streams))
+    try:
+        with seeded(0, torch.device("cpu")):
+            return _costs(spec, graph)
+    except _NEEDS_VALUES:
+        if graph.device.type != "meta":
+            raise
+    return _costs(spec, build_graph(spec, graph.data_streams))
+
+
 def _costs(spec: Spec, graph: Graph) -> tuple[Counter[str], int]:
     """Of one training clip: each node's FLOPs, and how many values the backward pass needs."""
-    length = graph.window().length
-    clip = {
-        name: torch.empty(1, length, *graph.streams[name].shape, device="meta")
-        for name in graph.topology.inputs
-    }
     flops: Counter[str] = Counter()
     saved = set()
 
@@ -71,6 +91,8 @@ def _costs(spec: Spec, graph: Graph) -> tuple[Counter[str], int]:
         saved.add(x.untyped_storage())
         return x
 
+    objective = Objective(graph.eval(), spec)
+    batch = Batch(graph.blank_clip(1, graph.window().length))
     hooks = torch.autograd.graph.saved_tensors_hooks(note, lambda x: x)
     with torch.enable_grad(), hooks, FlopCounterMode(display=False) as counter:
 
@@ -80,7 +102,10 @@ def _costs(spec: Spec, graph: Graph) -> tuple[Counter[str], int]:
             flops[call.task.vertex] += counter.get_total_flops() - before
             return result
 
-        plan = graph.plan(Objective(graph, spec).request(spec.train.teacher_forcing))
-        graph.eval().rollout(clip, FreshNoise(), invoke=count).run(plan.calls)
+        objective.invoke = count
+        noise = Noise.of(0, 0, [0]).to(graph.device)
+        loss, _ = objective(batch, noise, forcing=spec.train.teacher_forcing)
+    if spec.train.frozen and not loss.requires_grad:
+        raise UserError("no weight can learn from the loss. Take a node out of train.frozen.")
     saved -= {parameter.untyped_storage() for parameter in graph.parameters()}
     return flops, sum(storage.nbytes() for storage in saved) // 4

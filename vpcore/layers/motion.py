@@ -19,6 +19,8 @@ def warp(x: Tensor, flows: Tensor, padding: str = "zeros") -> Tensor:
     across = (2 * (across + torch.arange(width, device=x.device)) + 1) / width - 1
     down = (2 * (down + torch.arange(height, device=x.device)[:, None]) + 1) / height - 1
     grid = torch.stack([across, down], dim=-1).flatten(1, 2)
+    # torch's backward pass on a CPU ends the process if the grid holds NaN.
+    grid = grid.nan_to_num(0.0, 1e6, -1e6)
     copies = functional.grid_sample(
         full_precision(x), grid, padding_mode=padding, align_corners=False
     )

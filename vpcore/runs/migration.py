@@ -26,7 +26,16 @@ def _record_versions(table: Table, record: Record) -> None:
     record["code"] = {}
 
 
-STEPS: dict[int, list[Step]] = {1: [_record_versions]}
+def _keep_losses(table: Table, record: Record) -> None:
+    """In format 1, metrics were losses in the data's units, and saw one sample."""
+    for head in table.get("head", {}).values():
+        head.setdefault("loss_units", "data")
+        losses = head.get("loss", {})
+        for name in [name for name in losses if table["metric"][name]["use"] == "crps"]:
+            losses["mae"] = losses.get("mae", 0) + losses.pop(name)
+
+
+STEPS: dict[int, list[Step]] = {1: [_record_versions, _keep_losses]}
 """For each earlier format, the steps that lead to the next."""
 
 

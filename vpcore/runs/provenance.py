@@ -6,6 +6,7 @@ from importlib.metadata import version
 
 import attrs
 
+from vpcore.components import Component
 from vpcore.discovery import KINDS, Plugins
 from vpcore.spec import Choice, NodeSpec, Spec
 
@@ -44,7 +45,7 @@ def code_of(spec: Spec) -> Code:
     }
 
 
-def _choices(value: object) -> Iterator[Choice]:
+def _choices(value: object) -> Iterator[Choice[Component]]:
     if isinstance(value, Choice):
         yield value
     elif isinstance(value, NodeSpec):

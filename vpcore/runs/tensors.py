@@ -14,6 +14,9 @@ from torch import Tensor, nn
 from vpcore.atomic import replacing
 from vpcore.errors import UserError, some
 
+FROZEN = "frozen.safetensors"
+"""The weights of frozen nodes, which a run's other files of weights then leave out."""
+
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor], note: Mapping[str, Any]) -> None:
     """Write atomically."""
@@ -42,25 +45,35 @@ def load_note(path: Path) -> dict[str, Any]:
 
 
 def load_tensors(path: Path) -> dict[str, Tensor]:
-    """The tensors alone."""
+    """The tensors alone, as copies: Windows cannot delete a file that a tensor still maps."""
     with _opened(path) as file:
-        return {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        return {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+
+
+def stored_weights(path: Path) -> dict[str, Tensor]:
+    """A run's best or last weights, with those of its frozen nodes."""
+    frozen = path.with_name(FROZEN)
+    return (load_tensors(frozen) if frozen.exists() else {}) | load_tensors(path)
 
 
 def load_weights(model: nn.Module, path: Path) -> dict[str, Any]:
     """Fill a model from a file, and return the file's note."""
-    set_weights(model, load_tensors(path), path)
+    set_weights(model, stored_weights(path), path)
     return load_note(path)
+
+
+def misfits(model: nn.Module, tensors: Mapping[str, Tensor]) -> list[str]:
+    """The entries of a model's `state_dict` that these tensors lack, or have in another shape."""
+    own = model.state_dict()
+    return [name for name in own if name not in tensors or tensors[name].shape != own[name].shape]
 
 
 def set_weights(model: nn.Module, tensors: Mapping[str, Tensor], path: Path) -> None:
     """Fill a model with tensors that came from `path`. The file may have more nodes than it."""
-    own = model.state_dict()
-    if odd := [
-        name for name, x in own.items() if name not in tensors or tensors[name].shape != x.shape
-    ]:
+    if odd := misfits(model, tensors):
         raise UserError(
             f"the weights in {path} do not fit this model, at {some(odd, 3)}. Keep the keys that "
-            "shape the model as they were; to score further ahead, set eval.horizon."
+            "shape the model as they were, and the size unless the model is convolutional; to "
+            "score further ahead, set eval.horizon."
         )
-    model.load_state_dict({name: tensors[name] for name in own})
+    model.load_state_dict({name: tensors[name] for name in model.state_dict()})

@@ -3,39 +3,45 @@
 import re
 from collections.abc import Container, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import attrs
 import tomli_w
 
 from vpcore import components
+from vpcore.components import Callback, Loss, Optimizer, Prior
 from vpcore.discovery import Plugins
 from vpcore.errors import UserError, at, suggest
 from vpcore.spec.convert import BadKeyError, key_of, structure, unstructure
 from vpcore.spec.document import Document, Key, Overrides, Table
-from vpcore.spec.schema import WIRINGS, EvalOptions, HeadWiring, TrainOptions
+from vpcore.spec.schema import WIRINGS, EvalOptions, HeadWiring, TrainOptions, Wiring
 
 T = TypeVar("T")
+C_co = TypeVar("C_co", bound=components.Component, covariant=True)
 
-MOST_NODES = 256
+MAX_NODES = 256
 _SECTIONS = ("data", *WIRINGS, "metric", "train", "eval")
-_BASES = {
-    "encoder": components.Encoder,
-    "predictor": components.Predictor,
-    "head": components.Stage,
-    "latent": components.Latent,
-    "dataset": components.Dataset,
-    "metric": components.Metric,
+_BASES: dict[str, tuple[type, ...]] = {
+    "encoder": (components.Encoder,),
+    "predictor": (components.Predictor,),
+    "head": (components.Stage,),
+    "latent": (components.Latent, Prior),
+    "loss": (Loss,),
+    "dataset": (components.Dataset,),
+    "metric": (components.Metric,),
+    "optimizer": (Optimizer,),
+    "callback": (Callback,),
 }
 
 
 @attrs.frozen
-class Choice:
+class Choice(Generic[C_co]):
     """A component that a spec uses, with its options."""
 
     use: str
-    cls: Any
+    cls: type[C_co]
     options: Any
+    """An instance of `cls.Options`."""
 
     def table(self) -> Table:
         """As it is written in TOML."""
@@ -48,20 +54,22 @@ class NodeSpec:
 
     kind: str
     name: str
-    choice: Choice
-    wiring: Any
+    choice: Choice[components.Node]
+    wiring: Wiring
 
 
 @attrs.frozen
 class Spec:
     """A checked spec, with every default filled in."""
 
-    data: Choice
+    data: Choice[components.Dataset]
     nodes: dict[str, NodeSpec]
-    metrics: dict[str, Choice]
+    metrics: dict[str, Choice[components.Metric]]
     """Those that `eval.metrics` or a head's `loss` names, and those with a table."""
     train: TrainOptions
     eval: EvalOptions
+    optimizer: Choice[Optimizer]
+    callbacks: dict[str, Choice[Callback]]
     document: Document = attrs.field(eq=False, repr=False)
     plugins: Plugins = attrs.field(eq=False, repr=False)
 
@@ -85,7 +93,9 @@ class Spec:
             keys = {"use": node.choice.use, **unstructure(node.wiring), **node.choice.table()}
             table.setdefault(node.kind, {})[node.name] = keys
         table["metric"] = {name: choice.table() for name, choice in self.metrics.items()}
-        return table | {"train": unstructure(self.train), "eval": unstructure(self.eval)}
+        train = unstructure(self.train) | {"optimizer_options": unstructure(self.optimizer.options)}
+        train |= {name: unstructure(choice.options) for name, choice in self.callbacks.items()}
+        return table | {"train": train, "eval": unstructure(self.eval)}
 
     def toml(self) -> str:
         """`table` as text."""
@@ -101,17 +111,31 @@ def resolve(document: Document, plugins: Plugins) -> Spec:
     reader = _Reader(document, plugins)
     data = reader.data()
     nodes = reader.nodes()
-    train = reader.options(("train",), reader.table("train"), TrainOptions)
+    train, callbacks = reader.train()
+    optimizer = reader.optimizer(train)
     scoring = reader.options(("eval",), reader.table("eval"), EvalOptions)
-    _check_schedule(train, document)
+    _check_training(train, nodes, document)
     wanted: dict[str, Key] = dict.fromkeys(scoring.metrics, ("eval", "metrics"))
     for node in nodes.values():
         if isinstance(node.wiring, HeadWiring):
             wanted |= dict.fromkeys(node.wiring.loss, ("head", node.name, "loss"))
-    return Spec(data, nodes, reader.metrics(wanted), train, scoring, document, plugins)
+    metrics = reader.metrics(wanted)
+    return Spec(data, nodes, metrics, train, scoring, optimizer, callbacks, document, plugins)
 
 
-def _check_schedule(train: TrainOptions, document: Document) -> None:
+def _check_training(train: TrainOptions, nodes: Mapping[str, NodeSpec], document: Document) -> None:
+    for key, names in (("frozen", train.frozen), ("node_lr", train.node_lr)):
+        if unknown := [name for name in names if name not in nodes]:
+            raise UserError(
+                f"{document.place('train', key)}: there is no node named {unknown[0]!r}. "
+                f"{suggest(unknown[0], nodes)}"
+            )
+    if both := [name for name in train.frozen if name in train.node_lr]:
+        place = document.place("train", "node_lr")
+        raise UserError(f"{place}: {both[0]!r} is frozen. Take it out of this or of train.frozen.")
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:[0-9]+)?", train.device):
+        remedy = suggest(train.device, ["auto", "cpu", "cuda", "cuda:1", "mps"])
+        raise UserError(f"{document.place('train', 'device')}: got {train.device!r}. {remedy}")
     if train.schedule == "step" and not train.decay_at:
         place = document.place("train", "schedule")
         raise UserError(f'{place}: "step" needs the steps to decay at. Set train.decay_at.')
@@ -151,16 +175,46 @@ class _Reader:
                 raise UserError(f"expected the name of a {kind}, got {use!r}. Set one of: {names}.")
             cls = self.plugins.load(kind, use)
             if not (isinstance(cls, type) and issubclass(cls, _BASES[kind])):
-                raise UserError(f"{use!r} must be a subclass of {_BASES[kind].__name__}")
+                raise UserError(f"{use!r} must be a subclass of {_BASES[kind][0].__name__}")
         return cls
 
-    def choice(self, kind: str, key: Key, table: Table) -> Choice:
+    def choice(self, kind: str, key: Key, table: Table) -> Choice[Any]:
         own = dict(table)
         use = own.pop("use", None)
         cls = self.component(kind, use, (*key, "use"))
         return Choice(use, cls, self.options(key, own, cls.Options))
 
-    def data(self) -> Choice:
+    def train(self) -> tuple[TrainOptions, dict[str, Choice[Callback]]]:
+        table, callbacks = dict(self.table("train")), {}
+        own = {key_of(field) for field in attrs.fields(TrainOptions)}
+        offered = {entry.name for entry in self.plugins.entries("callback")} - own
+        if unknown := table.keys() - own - offered:
+            place = self.document.place("train", min(unknown))
+            raise UserError(f"{place}: unknown key. {suggest(min(unknown), own | offered)}")
+        for name in sorted(table.keys() & offered):
+            if (value := table.pop(name)) is not False:
+                callbacks[name] = self.callback(name, value)
+        return self.options(("train",), table, TrainOptions), callbacks
+
+    def callback(self, name: str, value: object) -> Choice[Callback]:
+        """From `true`, the value of its first option, or a table of its options."""
+        key = ("train", name)
+        cls = self.component("callback", name, key)
+        fields = attrs.fields(cls.Options)
+        if value is True:
+            value = {}
+        elif fields and not isinstance(value, dict):
+            value = {key_of(fields[0]): value}
+        if not isinstance(value, dict):
+            raise UserError(f"{self.document.place(*key)}: expected true or false, got {value!r}")
+        return Choice(name, cls, self.options(key, value, cls.Options))
+
+    def optimizer(self, train: TrainOptions) -> Choice[Optimizer]:
+        cls = self.component("optimizer", train.optimizer, ("train", "optimizer"))
+        options = self.options(("train", "optimizer_options"), train.optimizer_options, cls.Options)
+        return Choice(train.optimizer, cls, options)
+
+    def data(self) -> Choice[components.Dataset]:
         choice = self.choice("dataset", ("data",), self.table("data"))
         for name in sorted(choice.cls.refuses()):
             if getattr(choice.options, name) is not None:
@@ -175,8 +229,8 @@ class _Reader:
 
     def nodes(self) -> dict[str, NodeSpec]:
         keys = [(kind, name) for kind in WIRINGS for name in self.table(kind)]
-        if len(keys) > MOST_NODES:
-            raise UserError(f"the spec has {len(keys)} nodes; the limit is {MOST_NODES}")
+        if len(keys) > MAX_NODES:
+            raise UserError(f"the spec has {len(keys)} nodes; the limit is {MAX_NODES}")
         nodes: dict[str, NodeSpec] = {}
         for kind, name in keys:
             place = self.document.place(kind, name)
@@ -195,15 +249,23 @@ class _Reader:
         key, table = (kind, name), self.table(kind, name)
         core = set(map(key_of, attrs.fields(WIRINGS[kind])))
         cls = self.component(kind, table.get("use"), (*key, "use"))
-        known = {"use", *core, *map(key_of, attrs.fields(cls.Options))}
-        for word in sorted(table.keys() - known):
-            place = self.document.place(*key, word)
-            raise UserError(f"{place}: unknown key for {table['use']!r}. {suggest(word, known)}")
+        own = set(map(key_of, attrs.fields(cls.Options)))
+        if clashes := own & {"use", *core}:
+            raise UserError(
+                f"{self.document.place(*key)}: {table['use']!r} has an option {min(clashes)!r}, "
+                f"which is the core's key for every {kind}. Rename the option in its plugin."
+            )
+        if unknown := table.keys() - {"use", *core, *own}:
+            place, remedy = (
+                self.document.place(*key, min(unknown)),
+                suggest(min(unknown), core | own),
+            )
+            raise UserError(f"{place}: unknown key for {table['use']!r}. {remedy}")
         wiring = self.options(key, {k: v for k, v in table.items() if k in core}, WIRINGS[kind])
         choice = self.choice(kind, key, {k: v for k, v in table.items() if k not in core})
         return NodeSpec(kind, name, choice, wiring)
 
-    def metrics(self, wanted: dict[str, Key]) -> dict[str, Choice]:
+    def metrics(self, wanted: dict[str, Key]) -> dict[str, Choice[components.Metric]]:
         tables = self.table("metric")
         for name in wanted.keys() - tables.keys():
             self.component("metric", name, wanted[name])

@@ -1,7 +1,7 @@
 """The keys that belong to the core: wiring, `[train]` and `[eval]`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import attrs
 
@@ -16,7 +16,8 @@ class EncoderWiring:
     """The core's keys in `[encoder.NAME]`."""
 
     from_: tuple[str, ...]
-    """The wires that it reads: `"stream"`, `"node"`, `"node.port"`, `"last:wire"` or `"a + b"`."""
+    """The wires that it reads: `"stream"`, `"stream.valid"`, `"node"`,
+    `"node.port"`, `"last:wire"` or `"a + b"`."""
 
 
 @attrs.frozen(kw_only=True)
@@ -24,7 +25,7 @@ class PredictorWiring:
     """The core's keys in `[predictor.NAME]`."""
 
     from_: tuple[str, ...]
-    """The wire that it reads."""
+    """The wire that it reads, and then any conditions, such as actions or noise."""
     period: Annotated[int, Bounds(1, 256)] = 1
     """Frames from one tick to the next, and so how far ahead each tick predicts."""
     feedback: str | None = None
@@ -45,6 +46,9 @@ class HeadWiring:
     """The factor of its loss."""
     loss: dict[str, Weight] = attrs.field(factory=dict)
     """Metrics and their factors, such as `{ mae = 1 }`, to use in place of the head's own loss."""
+    loss_units: Literal["model", "linear", "data"] = "model"
+    """What those metrics see: values as the model sees them; the same without any variable's
+    transform; or the units of scores, on which learning then depends."""
     context_loss: bool = False
     """Whether its one-step predictions inside the context count in the loss too."""
 
@@ -53,8 +57,9 @@ class HeadWiring:
 class LatentWiring:
     """The core's keys in `[latent.NAME]`."""
 
-    drives: str
-    """The predictor that gets its samples, and whose clock and input it shares."""
+    drives: str | None = None
+    """The predictor that gets its samples, and whose clock and input it shares. A prior alone
+    needs none: nodes read it as a wire."""
     parents: tuple[str, ...] = ()
     """Latent models whose samples it is conditioned on (ancestral sampling)."""
     reduction: Literal["sum", "mean"] = "mean"
@@ -63,18 +68,29 @@ class LatentWiring:
     """Whether the ticks inside the context count in the KL too."""
 
 
-Wiring = EncoderWiring | PredictorWiring | HeadWiring | LatentWiring
+@attrs.frozen(kw_only=True)
+class LossWiring:
+    """The core's keys in `[loss.NAME]`."""
+
+    from_: tuple[str, ...]
+    """The wires that it reads. `"true:wire"` is a stream or an encoder on the true future."""
+    weight: Weight = 1.0
+    """The factor of its term."""
+
+
+Wiring = EncoderWiring | PredictorWiring | HeadWiring | LatentWiring | LossWiring
 WIRINGS: dict[str, type[Wiring]] = {
     "encoder": EncoderWiring,
     "predictor": PredictorWiring,
     "head": HeadWiring,
     "latent": LatentWiring,
+    "loss": LossWiring,
 }
 
 
 @attrs.frozen(kw_only=True)
 class TrainOptions:
-    """The keys of `[train]`."""
+    """The keys of `[train]`. The name of a callback, such as `ema`, is a key too."""
 
     steps: Steps = 10_000
     """The budget in steps, and the clock of every schedule below."""
@@ -84,10 +100,18 @@ class TrainOptions:
     """Clips in a step, over all processes."""
     seed: Natural = 0
     """Decides the first weights, the order of the data and all noise."""
-    optimizer: Literal["adam", "adamw", "muon"] = "adam"
-    """Adam; Adam with decoupled weight decay; or Muon, which learns more from each step."""
+    samples: Annotated[int, Bounds(1, 256)] | None = None
+    """Futures drawn for each clip in the loss; by default as few as the loss needs."""
+    optimizer: str = "adam"
+    """The name of an optimiser."""
+    optimizer_options: dict[str, Any] = attrs.field(factory=dict)
+    """That optimiser's own keys."""
     lr: Positive = 1e-3
     """The peak learning rate."""
+    node_lr: dict[str, Positive] = attrs.field(factory=dict)
+    """Other peak learning rates for some nodes, such as `{ enc = 1e-5 }`."""
+    frozen: tuple[str, ...] = ()
+    """Nodes that do not learn, and stay in evaluation mode. A run stores their weights once."""
     betas: tuple[Momentum, Momentum] = (0.9, 0.999)
     """Adam's decay rates."""
     weight_decay: Weight = 0.0
@@ -113,15 +137,20 @@ class TrainOptions:
     teacher_forcing_steps: Steps | None = None
     """Steps over which that chance falls to 0. Without it the chance stays."""
     init_std: Positive | None = None
-    """Draw convolution and linear weights from N(0, this), in place of each layer's default."""
+    """Draw convolution and linear weights from N(0, this), in place of each layer's default.
+    Frozen and pretrained weights stay as they are."""
     start_from: Path | None = None
-    """Another run, whose best weights this one starts with."""
+    """Another run, whose best weights this one starts with, as far as they fit."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """`"auto"` is bfloat16 where the hardware does it natively."""
-    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
-    """`"auto"` is the first of CUDA, MPS and the CPU that is there."""
+    device: str = "auto"
+    """`"cpu"`, `"mps"`, `"cuda"` or one card, such as `"cuda:1"`. `"auto"` is the first of CUDA,
+    MPS and the CPU that is there."""
     accumulate: Count = 1
     """Split each process's batch into this many passes, to save memory."""
+    workers: Annotated[int, Bounds(0, 256)] | None = None
+    """Processes that read batches ahead. By default none on a CPU, whose cores the model needs,
+    and on Linux up to 8 for a GPU. Results do not depend on it."""
     recompute: bool = False
     """Activation checkpointing: compute each node again in the backward pass, to save memory."""
     compile: bool = False
@@ -135,8 +164,6 @@ class TrainOptions:
     """Steps between validations, which choose the best weights."""
     validation_clips: Count = 256
     """The most clips in a validation."""
-    tensorboard: bool = False
-    """Also write the log for TensorBoard, into the run's `tensorboard` folder."""
 
 
 @attrs.frozen(kw_only=True)
@@ -151,8 +178,13 @@ class EvalOptions:
     """Futures drawn for each test clip: the N of best-of-N."""
     horizon: Annotated[int, Bounds(1, 1000)] | None = None
     """Ticks to score; by default `data.horizon`."""
+    times: tuple[Count, ...] = ()
+    """Score only the steps that lie this many frames ahead; by default all."""
+    baselines: tuple[str, ...] | None = None
+    """The baselines to score; by default all that apply."""
     batch_size: Count = 16
-    """The most forecasts computed at once. Scores do not depend on it."""
+    """The most forecasts computed at once: by default 16, or on a GPU as many as its memory takes.
+    Scores do not depend on it."""
     seed: Natural = 0
     """Decides the latent noise."""
     weights: Literal["best", "last"] = "best"
@@ -162,4 +194,5 @@ class EvalOptions:
     milliseconds: tuple[Count, ...] = ()
     """Also give each score at, and up to, these times."""
     precision: Literal["float32", "bfloat16"] = "float32"
-    """Of the model, in scoring and forecasting. Metrics are always float32."""
+    """Of the model, in scoring and forecasting. Metrics are float32, or float64 where the data
+    needs it."""

@@ -12,16 +12,18 @@ from torch import Tensor
 from vpcore.devices import Hardware, ProcessGroup
 from vpcore.errors import UserError
 from vpcore.progress import say
+from vpcore.runs import Run
+from vpcore.runs.checkpoints import stored_checkpoints
 from vpcore.spec import TrainOptions
 
 SAVE_MEMORY = (
     "Use --set train.accumulate=N (the same batch in N passes), --set train.recompute=true "
     "(slower, with far fewer activations kept), or a lower train.batch_size"
 )
-DIVERGED = (
-    "The last good checkpoint is kept. Start a new run with a lower train.lr, with train.clip, "
-    "or with train.precision=float32."
-)
+
+
+class _Diverged(Exception):
+    """A loss or a weight is not finite. `explained_failures` adds the advice."""
 
 
 @contextmanager
@@ -53,7 +55,7 @@ class LossWatch:
         self.steps: dict[int, dict[str, Tensor]] = {}
 
     def add(self, step: int, terms: dict[str, Tensor]) -> None:
-        """Record this process's share of a step."""
+        """Record this process's part of a step."""
         self.steps[step] = terms
 
     def latest(self) -> dict[str, float]:
@@ -62,9 +64,10 @@ class LossWatch:
         mine = torch.stack([torch.stack(list(terms.values())) for terms in steps.values()])
         whole = torch.stack(self.group.gather(mine.cpu())).sum(0)
         for (step, terms), values in zip(steps.items(), whole, strict=True):
-            if bad := [n for n, value in zip(terms, values, strict=True) if not value.isfinite()]:
-                names = ", ".join(bad[1:] or bad)
-                raise UserError(f"at step {step}, the term {names} is not finite. {DIVERGED}")
+            bad = [name for name, x in zip(terms, values, strict=True) if not x.isfinite()]
+            if bad:
+                names = ", ".join(bad[1:] or bad)  # the first is their sum
+                raise _Diverged(f"at step {step}, the term {names} is not finite")
         return dict(zip(terms, whole[-1].tolist(), strict=True))
 
 
@@ -72,7 +75,7 @@ def check_weights(model: torch.nn.Module, step: int) -> None:
     """A finite loss can still have had a gradient that is not."""
     for name, values in model.state_dict().items():
         if not values.isfinite().all():
-            raise UserError(f"at step {step}, the weights {name} are not finite. {DIVERGED}")
+            raise _Diverged(f"at step {step}, the weights {name} are not finite")
 
 
 def check_room(
@@ -89,10 +92,16 @@ def check_room(
 
 
 @contextmanager
-def explained_failures() -> Iterator[None]:
+def explained_failures(run: Run) -> Iterator[None]:
     """Give advice for the errors of torch that the user can mend."""
     try:
         yield
+    except _Diverged as error:
+        kept = "The last good checkpoint is kept. " if stored_checkpoints(run) else ""
+        raise UserError(
+            f"{error}. {kept}Start a new run with a lower train.lr, with train.clip, "
+            "or with train.precision=float32."
+        ) from None
     except (MemoryError, RuntimeError, ValueError) as error:
         if "more than 1 value per channel" in str(error):
             raise UserError(

@@ -1,7 +1,8 @@
 """Train in several processes on this machine, through `torchrun`."""
 
 import os
-from unittest.mock import patch
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -10,7 +11,7 @@ from vpcore.errors import UserError
 from vpcore.runs import Run
 from vpcore.training.loop import Stopped
 
-MOST_PROCESSES = 64
+MAX_PROCESSES = 64
 
 
 def launch(run: Run, devices: int) -> None:
@@ -20,10 +21,10 @@ def launch(run: Run, devices: int) -> None:
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
     kind = Hardware.choose(run.spec.train.device, "float32").device.type
-    most = {"cuda": torch.cuda.device_count(), "cpu": MOST_PROCESSES}.get(kind, 1)
-    if devices > min(most, run.spec.train.batch_size):
+    limit = {"cuda": torch.cuda.device_count(), "cpu": MAX_PROCESSES}.get(kind, 1)
+    if devices > min(limit, run.spec.train.batch_size):
         raise UserError(
-            f"--devices {devices}: there can be {most} on this {kind}, and no more than "
+            f"--devices {devices}: there can be {limit} on this {kind}, and no more than "
             f"train.batch_size ({run.spec.train.batch_size}). Use fewer."
         )
     arguments = [
@@ -34,7 +35,7 @@ def launch(run: Run, devices: int) -> None:
     ]
     threads = max(1, torch.get_num_threads() // devices)
     try:
-        with patch.dict(os.environ, OMP_NUM_THREADS=str(threads)):
+        with _environment("OMP_NUM_THREADS", str(threads)):
             torchrun.run(torchrun.parse_args(arguments))
     except SignalException as error:
         raise Stopped(error.sigval) from None
@@ -42,3 +43,17 @@ def launch(run: Run, devices: int) -> None:
         raise UserError(
             f"a training process failed; see above. `vpcore train {run.quoted}` resumes the run."
         ) from None
+
+
+@contextmanager
+def _environment(name: str, value: str) -> Iterator[None]:
+    """Set a variable for the processes that are started within."""
+    before = os.environ.get(name)
+    os.environ[name] = value
+    try:
+        yield
+    finally:
+        if before is None:
+            del os.environ[name]
+        else:
+            os.environ[name] = before

@@ -5,13 +5,15 @@ import time
 from contextlib import ExitStack
 from typing import Any
 
-from vpcore.components import Dataset
+from torch import Tensor
+
+from vpcore.components import Callback, Dataset, Training
 from vpcore.devices import ProcessGroup
-from vpcore.errors import UserError
+from vpcore.graph.sizes import resize_graph
 from vpcore.progress import progress, say
 from vpcore.runs import Run
-from vpcore.runs.checkpoints import restore_checkpoint, save_checkpoint, save_last
-from vpcore.runs.tensors import load_note, load_weights, save_tensors
+from vpcore.runs.checkpoints import Progress, newest_checkpoint, save_checkpoint
+from vpcore.runs.tensors import FROZEN, load_weights, save_tensors
 from vpcore.scoring.results import number
 from vpcore.training.guards import (
     LossWatch,
@@ -23,6 +25,7 @@ from vpcore.training.guards import (
 from vpcore.training.schedules import settings_at, spent
 from vpcore.training.step import Learner
 from vpcore.training.validation import Validator
+from vpcore.training.warm_start import load_first_weights
 
 
 class Stopped(KeyboardInterrupt):
@@ -35,109 +38,137 @@ class Stopped(KeyboardInterrupt):
 def train_run(run: Run, dataset: Dataset, group: ProcessGroup) -> None:
     """Train from the newest checkpoint, or from the start."""
     with ExitStack() as stack:
-        stack.enter_context(explained_failures())
+        stack.enter_context(explained_failures(run))
         if group.is_main_rank:
             stack.enter_context(run.locked())
-        trainer = _Trainer(run, dataset, group)
-        if group.is_main_rank and run.spec.train.tensorboard:
-            trainer.board = stack.enter_context(_tensorboard(run, trainer.clock.step))
-        trainer.train()
-        group.gather(None)  # the leader has saved before anyone reads the weights
+        learner = Learner(run.spec, dataset, group)
+        stack.enter_context(learner.hardware.selected())
+        stack.callback(learner.batches.close)
+        _Trainer(run, learner, dataset, stack).train()
+        group.gather(None)  # the main rank has saved before anyone reads the weights
 
 
 class _Trainer:
-    def __init__(self, run: Run, dataset: Dataset, group: ProcessGroup) -> None:
-        learner = Learner(run.spec, dataset, group)
-        self.run, self.learner, self.group, self.options = run, learner, group, run.spec.train
-        self.validator = Validator(run.spec, learner.graph, dataset, learner.hardware, group)
-        self.board: Any = None
-        self.watch, self.note = LossWatch(group), ""
-        self.unbilled = 0.0
+    def __init__(self, run: Run, learner: Learner, dataset: Dataset, stack: ExitStack) -> None:
+        self.run, self.learner, self.options = run, learner, run.spec.train
+        self.group = group = learner.group
+        self.watch, self.status = LossWatch(group), ""
+        self.pending_seconds = 0.0
         """Time spent waiting for the device. It joins the next step, so only a step ends a run."""
-        self.clock = restore_checkpoint(run, learner.graph, learner.optimiser)
-        if self.clock.step == 0 and self.options.start_from:
-            source = Run.open(self.options.start_from, run.spec.plugins)
-            load_weights(learner.graph, source.weights(source.available("best")))
-        best = run.weights("best")
-        self.best = load_note(best)["val_loss"] if best.exists() else math.inf
-        group.gather(None)  # everyone has read the folder before the leader writes to it
+        self.best = math.inf
+        graph, checkpoint = learner.graph, newest_checkpoint(run)
+        self.progress = checkpoint.progress if checkpoint else Progress()
+        if checkpoint:
+            checkpoint.restore(graph, learner.optimiser)
+        else:
+            load_first_weights(run, graph)
+        # Validation has a model of its own, for whole frames and for averaged weights.
+        whole = resize_graph(graph, run.spec, dataset.streams)
+        self.validator = Validator(run.spec, whole, dataset, learner.hardware, group)
+        group.gather(None)  # everyone has read the folder before the main rank writes to it
+        weights, frozen = graph.split_state()
         if group.is_main_rank:
-            run.log.rewind(self.clock.step)
+            run.log.rewind(self.progress.step)
+            if graph.frozen and not checkpoint:
+                save_tensors(run.path / FROZEN, frozen, {})
+        training = Training(
+            model=graph,
+            weights=weights,
+            folder=run.path,
+            step=self.progress.step,
+            is_main_rank=group.is_main_rank,
+        )
+        self.callbacks: dict[str, Callback] = {}
+        for name, choice in run.spec.callbacks.items():
+            self.callbacks[name] = callback = choice.cls(choice.options, training)
+            stack.callback(callback.close)
+            if checkpoint and (state := checkpoint.callback_state(name)):
+                callback.load_state_dict(state)
 
     def train(self) -> None:
-        options, clock, learner = self.options, self.clock, self.learner
-        if spent(options, clock) >= 1:
-            say(f"{self.run.path} is finished, at step {clock.step:,}.")
-            if self.group.is_main_rank:
-                save_last(self.run, learner.graph, clock)
+        options, done, learner = self.options, self.progress, self.learner
+        if spent(options, done) >= 1:
+            say(f"{self.run.path} is finished, at step {done.step:,}.")
+            self.save_weights("last")
             return
         check_room(self.run.summary["activations"], options, learner.hardware, self.group)
-        start = f"Going on from step {clock.step:,}" if clock.step else "Training"
-        processes = f", with {self.group.size} processes" * (self.group.size > 1)
+        start = f"Going on from step {done.step:,}" if done.step else "Training"
+        processes = f", with {self.group.size} processes" if self.group.size > 1 else ""
         say(f"{start} on {learner.hardware}{processes}: {self.run.path}")
-        with caught_signals() as caught, progress("Training", spent(options, clock)) as update:
-            while spent(options, clock) < 1:
+        if (best := self.run.weights("best")).exists():
+            # The validation clips, the precision or a plugin's code may have changed since.
+            load_weights(self.validator.graph, best)
+            self.best = _or_infinite(self.validator().loss)
+        with caught_signals() as caught, progress("Training", spent(options, done)) as update:
+            while spent(options, done) < 1:
                 stop = self.advance(caught)
-                update(spent(options, clock), self.note)
+                update(spent(options, done), self.status)
                 if stop:
-                    say(f"Saved step {clock.step:,}. `vpcore train {self.run.quoted}` goes on.")
+                    say(f"Saved step {done.step:,}. `vpcore train {self.run.quoted}` goes on.")
                     raise Stopped(stop)
 
     def advance(self, caught: list[int]) -> int:
         """One step, and whatever is due after it. Returns the signal to stop on, or 0."""
-        options, clock, learner = self.options, self.clock, self.learner
-        began, settings = time.perf_counter(), settings_at(options, clock)
-        self.watch.add(clock.step + 1, learner.step(clock.step, settings))
-        clock.step += 1
-        # All processes go by the leader's clock, and stop if any one is told to.
-        news = self.group.gather((time.perf_counter() - began, max(caught, default=0)))
-        clock.seconds, self.unbilled = clock.seconds + self.unbilled + news[0][0], 0.0
-        stop, finished = max(number for _, number in news), spent(options, clock) >= 1
-        logs = finished or clock.step == 1 or clock.step % options.log_every == 0
-        validates = finished or clock.step % options.validate_every == 0
-        saves = finished or bool(stop) or clock.step % options.checkpoint_every == 0
+        options, done, learner = self.options, self.progress, self.learner
+        began, settings = time.perf_counter(), settings_at(options, done)
+        self.watch.add(done.step + 1, learner.step(done.step, settings))
+        done.step += 1
+        for callback in self.callbacks.values():
+            callback.on_step(done.step)
+        seconds = 0.0 if learner.compiled_last_step else time.perf_counter() - began
+        # All processes go by the main rank's time, and stop if any one is told to.
+        times, signals = zip(*self.group.gather((seconds, max(caught, default=0))), strict=True)
+        done.seconds += self.pending_seconds + times[0]
+        self.pending_seconds = 0.0
+        stop, finished = max(signals), spent(options, done) >= 1
+        logs = finished or done.step == 1 or done.step % options.log_every == 0
+        validates = finished or done.step % options.validate_every == 0
+        saves = finished or bool(stop) or done.step % options.checkpoint_every == 0
         if not (logs or validates or saves):
             return stop
         began, values = time.perf_counter(), self.watch.latest()  # here a GPU catches up
-        self.unbilled = self.group.gather(time.perf_counter() - began)[0]
-        self.note = f"step {clock.step:,}  loss {values['loss']:.4g}"
+        self.pending_seconds = self.group.gather(time.perf_counter() - began)[0]
+        self.status = f"step {done.step:,}  loss {values['loss']:.4g}"
         if logs:
             self.log(loss=values.pop("loss"), terms=values, lr=settings.lr)
         if validates or saves:
-            check_weights(learner.graph, clock.step)
+            check_weights(learner.graph, done.step)
         if validates:
             self.validate()
         if saves and self.group.is_main_rank:
-            save_checkpoint(self.run, learner.graph, learner.optimiser, clock)
+            save_checkpoint(self.run, learner.graph, learner.optimiser, self.callbacks, done)
+            self.save_weights("last")
         return stop
 
+    def weights(self) -> dict[str, Tensor]:
+        """The weights to validate and to forecast with, without the frozen ones."""
+        weights = self.learner.graph.split_state()[0]
+        for callback in self.callbacks.values():
+            weights.update(callback.weights())
+        return weights
+
+    def save_weights(self, which: str, **note: float) -> None:
+        if self.group.is_main_rank:
+            note = {"step": self.progress.step, **note}
+            save_tensors(self.run.weights(which), self.weights(), note)
+
     def validate(self) -> None:
+        self.validator.graph.load_state_dict(self.weights(), strict=False)
         loss, scores = self.validator()
         scored = "".join(f", {name} {number(value)}" for name, value in scores.items())
-        say(f"step {self.clock.step:,}: validation loss {loss:.4g}{scored}")
+        say(f"step {self.progress.step:,}: validation loss {loss:.4g}{scored}")
         self.log(val_loss=loss if math.isfinite(loss) else None, scores=scores)
         if loss < self.best:
             self.best = loss
-            if self.group.is_main_rank:
-                note = {"step": self.clock.step, "val_loss": loss}
-                save_tensors(self.run.weights("best"), self.learner.graph.state_dict(), note)
+            self.save_weights("best", val_loss=loss)
 
     def log(self, **values: Any) -> None:
-        if not self.group.is_main_rank:
-            return
-        self.run.log.append(
-            {"step": self.clock.step, **values, "seconds": round(self.clock.seconds, 3)}
-        )
-        if self.board:
-            for group in ("terms", "scores"):
-                values |= {f"{group}/{name}": x for name, x in values.pop(group, {}).items()}
-            for name, value in values.items():
-                self.board.add_scalar(name, math.nan if value is None else value, self.clock.step)
+        if self.group.is_main_rank:
+            row = {"step": self.progress.step, **values, "seconds": round(self.progress.seconds, 3)}
+            self.run.log.append(row)
+            for callback in self.callbacks.values():
+                callback.on_log(row)
 
 
-def _tensorboard(run: Run, step: int) -> Any:
-    try:
-        from torch.utils.tensorboard import SummaryWriter
-    except ImportError:
-        raise UserError("train.tensorboard needs TensorBoard: pip install tensorboard") from None
-    return SummaryWriter(str(run.path / "tensorboard"), purge_step=step + 1)
+def _or_infinite(loss: float) -> float:
+    return loss if math.isfinite(loss) else math.inf

@@ -1,9 +1,9 @@
-"""The learning rate, the KL weight and teacher forcing, as functions of the clock."""
+"""The learning rate, the KL weight and teacher forcing, as functions of the progress."""
 
 import math
 from typing import NamedTuple
 
-from vpcore.runs.checkpoints import Clock
+from vpcore.runs.checkpoints import Progress
 from vpcore.spec import TrainOptions
 
 
@@ -15,14 +15,18 @@ class Settings(NamedTuple):
     forcing: float
 
 
-def spent(options: TrainOptions, clock: Clock) -> float:
+def spent(options: TrainOptions, progress: Progress) -> float:
     """The share of the budget that is used up."""
-    return clock.seconds / (60 * options.minutes) if options.minutes else clock.step / options.steps
+    return (
+        progress.seconds / (60 * options.minutes)
+        if options.minutes
+        else progress.step / options.steps
+    )
 
 
-def settings_at(options: TrainOptions, clock: Clock) -> Settings:
+def settings_at(options: TrainOptions, progress: Progress) -> Settings:
     """For the step that comes next. Under a budget in minutes, time stands in for steps."""
-    done = spent(options, clock) * options.steps if options.minutes else clock.step
+    done = spent(options, progress) * options.steps if options.minutes else progress.step
     lr = options.lr * _ramp(done + 1, options.warmup) * _decay(options, done)
     forcing = options.teacher_forcing
     if options.teacher_forcing_steps:

@@ -2,88 +2,151 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from vpcore.components import Dataset
+from vpcore.components import Batch, Dataset, ParameterGroups
 from vpcore.data import Clips, move
 from vpcore.devices import Hardware, ProcessGroup
 from vpcore.errors import UserError
-from vpcore.graph import Noise, Objective, build_graph
-from vpcore.graph.summary import outline
-from vpcore.spec import Spec
-from vpcore.training.optimisers import make_optimiser
+from vpcore.graph import Graph, Noise, Objective, build_graph
+from vpcore.graph.model import note_random_nodes
+from vpcore.graph.sizes import cropped_streams
+from vpcore.graph.torch_noise import seeded
+from vpcore.spec import Spec, TrainOptions
+from vpcore.training.batches import Batches
 from vpcore.training.schedules import Settings
 
 
 class Learner:
-    """A model with its data and its optimiser."""
+    """A model at the size that it trains at, with its data and its optimiser."""
 
     def __init__(self, spec: Spec, dataset: Dataset, group: ProcessGroup) -> None:
-        self.spec, self.options, self.group = spec, spec.train, group
-        if self.options.batch_size < group.size * self.options.accumulate:
+        self.options = options = spec.train
+        self.group = group
+        if options.batch_size < group.size * options.accumulate:
             raise UserError(
-                f"train.batch_size ({self.options.batch_size}) cannot be split among {group.size} "
-                f"processes of {self.options.accumulate} passes each. Raise it, or use fewer."
+                f"train.batch_size ({options.batch_size}) cannot be split among {group.size} "
+                f"processes of {options.accumulate} passes each. Raise it, or use fewer."
             )
-        self.hardware = Hardware.choose(self.options.device, self.options.precision)
-        torch.manual_seed(self.options.seed)
-        self.graph = build_graph(spec, dataset.streams).to(self.hardware.device)
-        self.optimiser = make_optimiser(self.graph, self.options, self.hardware.dtype)
+        self.hardware = hardware = Hardware.choose(options.device, options.precision)
+        self.graph = build_graph(spec, cropped_streams(spec, dataset.streams)).to(hardware.device)
         self.train_clips = Clips(dataset, "train", self.graph.window())
-        objective: Any = Objective(self.graph, spec)
-        if self.options.compile:
-            mode = "reduce-overhead" if self.hardware.device.type == "cuda" else None
-            objective.planned = torch.compile(objective.planned, mode=mode, dynamic=False)
-        self._shared = objective
-        if group.size > 1:
-            idle = self._has_idle_parameters()
-            self._shared = DistributedDataParallel(objective, find_unused_parameters=idle)
+        self.batches = Batches(self.train_clips, options, group, hardware.device)
+        self.objective = Objective(self.graph, spec)
+        optimizer, groups = spec.optimizer, _parameter_groups(self.graph, options)
+        self.optimiser = optimizer.cls(optimizer.options).create(
+            groups, options.betas, hardware.dtype
+        )
+        self.lr_factors = [group["lr"] / options.lr for group in groups]
+        self.compiled_last_step = False
+        """Whether the last step had a new shape or plan, and so spent its time compiling."""
+        self._compiled: set[tuple[object, ...]] = set()
+        self._model: Any = None
 
-    def _has_idle_parameters(self) -> bool:
-        """Whether a step leaves some without a gradient. If so, every step must look for them."""
-        graph, meta = outline(self.spec, self.graph.streams), torch.device("meta")
-        Objective(graph, self.spec)(move(self.train_clips.batch([0, 0]), meta))[0].backward()
-        return any(p.grad is None for p in graph.parameters() if p.requires_grad)
+    def _start(self) -> None:
+        """Try the model once, and wrap it. This waits until the weights are loaded."""
+        has_idle_parameters = self._probe()
+        if self.options.compile:
+            # A CUDA graph overwrites its last outputs, and with them the gradients so far.
+            graphs = self.hardware.device.type == "cuda" and self.options.accumulate == 1
+            mode = "reduce-overhead" if graphs else None
+            compiled = torch.compile(self.objective.planned, mode=mode, dynamic=False)
+            self.objective.planned = compiled  # type: ignore[method-assign]
+        self._model = self.objective
+        if self.group.size > 1:
+            self._model = DistributedDataParallel(
+                self.objective, find_unused_parameters=has_idle_parameters
+            )
+
+    def _probe(self) -> bool:
+        """Find the nodes that draw from torch's generators. Says if a weight gets no gradient."""
+        graph, device = self.graph.train(), self.hardware.device
+        clips = range(min(2, self.options.batch_size))
+        batch = move(self.train_clips.drawn(clips, self.options.seed, crop=True), device)
+        invoke, found = self.objective.invoke, set[str]()
+        self.objective.invoke = partial(note_random_nodes, found)
+        with _buffers_kept(graph), seeded(0, device):
+            with self.hardware.autocast():
+                loss, _ = self.objective(batch, Noise.of(0, 0, clips).to(device))
+            if self.group.size > 1:
+                loss.backward()
+        self.objective.invoke = invoke
+        graph.random_in_training = found
+        idle = any(p.grad is None for p in graph.parameters() if p.requires_grad)
+        graph.zero_grad()
+        return idle
 
     def step(self, step: int, settings: Settings) -> dict[str, Tensor]:
-        """Learn from this step's batch. Returns this process's share of the loss and its terms."""
+        """Learn from this step's batch. Returns this process's part of the loss and its terms."""
+        if self._model is None:
+            self._start()
         options, device = self.options, self.hardware.device
-        # Plugins that draw from torch's own generator, for dropout say, then resume exactly too.
-        torch.manual_seed(hash((options.seed, step, self.group.rank)))
-        mine = self.group.shard(range(step * options.batch_size, (step + 1) * options.batch_size))
-        shares: dict[str, Any] = defaultdict(float)
-        self.graph.train()
-        for part in range(options.accumulate):
-            positions = mine[part :: options.accumulate]
-            batch = move(self.train_clips.drawn(positions, options.seed), device)
-            noise = Noise.of(options.seed, step + 1, positions).to(device)
-            share = len(positions) / options.batch_size
-            holds_back = self.group.size > 1 and part < options.accumulate - 1
-            with self._shared.no_sync() if holds_back else nullcontext():
-                with self.hardware.autocast():
-                    loss, terms = self._shared(batch, noise, settings.kl_weight, settings.forcing)
-                with _buffers_kept(self.graph) if options.recompute else nullcontext():
-                    # DistributedDataParallel averages over processes, where we want their sum.
-                    (loss * (share * self.group.size)).backward()
-            for name, term in {"loss": loss.detach(), **terms}.items():
-                shares[name] = shares[name] + term * share
-        if options.clip:
-            nn.utils.clip_grad_norm_(self.graph.parameters(), options.clip)
-        for parameters in self.optimiser.param_groups:
-            parameters["lr"] = settings.lr
-        self.optimiser.step()
+        totals: dict[str, Any] = defaultdict(float)
+        self.compiled_last_step = False
+        # This seed serves compiled code, and whatever else draws outside the rollout.
+        with seeded(hash((options.seed, step, self.group.rank)), device):
+            for number, (positions, batch) in enumerate(self.batches.passes(step), 1):
+                noise = Noise.of(options.seed, step + 1, positions).to(device)
+                fraction = len(positions) / options.batch_size
+                syncs = self.group.size == 1 or number == options.accumulate
+                with nullcontext() if syncs else self._model.no_sync():
+                    terms = self._backward(batch, noise, settings, fraction)
+                for name, term in terms.items():
+                    totals[name] = totals[name] + term * fraction
+            if options.clip:
+                nn.utils.clip_grad_norm_(self.graph.parameters(), options.clip)
+            for group, factor in zip(self.optimiser.param_groups, self.lr_factors, strict=True):
+                group["lr"] = settings.lr * factor
+            self.optimiser.step()
         self.optimiser.zero_grad()
-        return shares
+        return totals
+
+    def _backward(
+        self, batch: Batch, noise: Noise, settings: Settings, fraction: float
+    ) -> dict[str, Tensor]:
+        with self.hardware.autocast(), self._compiling(batch, settings):
+            loss, terms = self._model(batch, noise, settings.kl_weight, settings.forcing)
+        with _buffers_kept(self.graph) if self.options.recompute else nullcontext():
+            # DistributedDataParallel averages over processes, where we want their sum.
+            (loss * (fraction * self.group.size)).backward()
+        return {"loss": loss.detach(), **terms}
+
+    def _compiling(self, batch: Batch, settings: Settings) -> AbstractContextManager[object]:
+        if not self.options.compile:
+            return nullcontext()
+        shapes = tuple((x.shape, x.dtype) for x in batch.streams.values())
+        signature = (self.objective.request(settings.forcing), shapes, batch.lengths is None)
+        self.compiled_last_step |= signature not in self._compiled
+        self._compiled.add(signature)
+        torch.compiler.cudagraph_mark_step_begin()
+        # By default the backward pass is compiled under the forward's autocast.
+        return torch._functorch.config.patch(backward_pass_autocast="off")
+
+
+def _parameter_groups(graph: Graph, options: TrainOptions) -> ParameterGroups:
+    """One group for each learning rate and weight decay. Biases and norms do not decay."""
+    groups: dict[tuple[float, float], list[Tensor]] = defaultdict(list)
+    seen: set[Tensor] = set()
+    for name, node in graph.nodes.items():
+        for parameter in node.parameters():
+            if parameter.requires_grad and parameter not in seen:
+                seen.add(parameter)
+                decay = options.weight_decay if parameter.ndim > 1 else 0.0
+                groups[options.node_lr.get(name, options.lr), decay].append(parameter)
+    if not groups:
+        raise UserError("every weight of this model is frozen, so there is nothing to train")
+    return [{"params": own, "lr": lr, "weight_decay": decay} for (lr, decay), own in groups.items()]
 
 
 @contextmanager
 def _buffers_kept(model: nn.Module) -> Iterator[None]:
-    """A recomputed pass would otherwise count twice in batch norm's running statistics."""
+    """A pass that is made twice must count once in batch norm's running statistics."""
     before = [buffer.clone() for buffer in model.buffers()]
     yield
     for buffer, old in zip(model.buffers(), before, strict=True):

@@ -26,6 +26,7 @@ class ForecasterOptions:
 class Forecaster(DirectPredictor):
     """Three recurrent levels read the context. Three more start from their states, top down."""
 
+    channels_last = True
     Options: Any = ForecasterOptions
 
     @classmethod

@@ -54,6 +54,8 @@ def _same(width: int, count: int) -> list[nn.Module]:
 class PhyDNet(RecurrentPredictor):
     """PhyDNet, with its moment loss. Its output is a frame's logits."""
 
+    channels_last = True
+
     @attrs.frozen(kw_only=True)
     class Options:
         width: Count = 32

@@ -81,6 +81,8 @@ class GradientHighway(nn.Module):
 class PredRNNpp(RecurrentPredictor):
     """PredRNN++, on frames cut into patches."""
 
+    channels_last = True
+
     @attrs.frozen(kw_only=True)
     class Options:
         hidden: Count = 128

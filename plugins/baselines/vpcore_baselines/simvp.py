@@ -61,6 +61,8 @@ def _conv(
 class SimVP(DirectPredictor):
     """SimVP-gSTA. It answers with as many frames as it reads, and is fed back for more."""
 
+    channels_last = True
+
     @attrs.frozen(kw_only=True)
     class Options:
         width: Count = 64

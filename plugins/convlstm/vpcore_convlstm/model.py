@@ -33,6 +33,7 @@ class Stack(nn.Module):
 class ConvLSTM(RecurrentPredictor):
     """Predicts the next tick's feature map with stacked ConvLSTM cells. Its output ends in tanh."""
 
+    channels_last = True
     takes_latent = True
 
     @attrs.frozen(kw_only=True)
@@ -64,6 +65,8 @@ class ConvLSTMGaussian(Latent):
 
     Its parents' samples are resized to that map; a vector is repeated at every pixel.
     """
+
+    channels_last = True
 
     @attrs.frozen(kw_only=True)
     class Options:

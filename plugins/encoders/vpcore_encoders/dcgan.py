@@ -48,6 +48,8 @@ class DcganEncoder(Pyramid):
 class DcganStage(Stage):
     """Puts its inputs side by side, and doubles the map with a 4x4 transposed convolution."""
 
+    channels_last = True
+
     @attrs.frozen(kw_only=True)
     class Options:
         width: Count | None = None

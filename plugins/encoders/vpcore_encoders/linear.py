@@ -13,6 +13,8 @@ from vpcore.signals import features
 class LinearEncoder(Encoder):
     """Maps all of a step's values at once: to a token for each joint, or to one vector."""
 
+    channels_last = True
+
     @attrs.frozen(kw_only=True)
     class Options:
         width: Count = 128

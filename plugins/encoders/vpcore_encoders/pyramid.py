@@ -14,6 +14,8 @@ from vpcore.signals import Signal, features
 class Pyramid(Encoder):
     """Gives every stage's output, as `stage1`, `stage2` and so on, and `vector` if there is one."""
 
+    channels_last = True
+
     def __init__(self) -> None:
         super().__init__()
         self.stages = nn.ModuleDict()
@@ -43,6 +45,8 @@ class Pyramid(Encoder):
 
 class VectorStage(Stage):
     """The first stage of a decoder that starts from a vector: it spreads the vector over a map."""
+
+    channels_last = True
 
     @attrs.frozen(kw_only=True)
     class Options:

@@ -59,6 +59,8 @@ class VggEncoder(Pyramid):
 class VggStage(Stage):
     """Doubles its first input, puts the others beside it, and applies 3x3 convolutions."""
 
+    channels_last = True
+
     @attrs.frozen(kw_only=True)
     class Options:
         depth: Depth = 2

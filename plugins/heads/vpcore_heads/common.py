@@ -39,6 +39,8 @@ class DenseOptions:
 class DenseHead(Head):
     """Transposed convolutions up to the frames' size, then a 1x1 one."""
 
+    channels_last = True
+
     def __init__(self, options: DenseOptions, site: Site, channels: int) -> None:
         super().__init__()
         width, rows, columns = site.maps()

@@ -19,6 +19,8 @@ class FrameHead(Head):
     Its one layer is a 3x3 convolution, or a 4x4 transposed one for an input of half the size.
     """
 
+    channels_last = True
+
     @attrs.frozen(kw_only=True)
     class Options:
         project: bool = True

@@ -17,6 +17,8 @@ class PoseHead(Head):
     Given a pose alone, it passes that on.
     """
 
+    channels_last = True
+
     def __init__(self, options: object, site: Site) -> None:
         super().__init__()
         self.result = stream = site.target("pose")

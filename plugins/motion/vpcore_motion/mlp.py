@@ -17,6 +17,8 @@ SPEED_GAIN = 10.0
 class MLP(DirectPredictor):
     """Reads the last step and all velocities, and gives features for all future steps at once."""
 
+    channels_last = True
+
     @attrs.frozen(kw_only=True)
     class Options:
         hidden: Count = 512

@@ -24,6 +24,8 @@ class Sprites(DirectPredictor):
     For each step and axis it gives the odds of every shift, so what is uncertain comes out blurred.
     """
 
+    channels_last = True
+
     @attrs.frozen(kw_only=True)
     class Options:
         count: Depth = 3

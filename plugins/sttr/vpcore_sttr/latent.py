@@ -24,6 +24,7 @@ class Sampler(nn.Linear):
 class STTRGaussian(Latent):
     """A prior from the predictor's causal path, and a posterior over the whole true clip."""
 
+    channels_last = True
     lookahead = "clip"
     during_context = "zero"
 

@@ -30,6 +30,7 @@ class Transformer(RecurrentPredictor):
     Its state is the tokens in its window. Past the window, it slides and counts positions anew.
     """
 
+    channels_last = True
     Options = TransformerOptions
 
     def __init__(self, options: TransformerOptions, site: Site) -> None:

@@ -56,6 +56,7 @@ class Stack(nn.Module):
 class LSTM(RecurrentPredictor):
     """Predicts the next tick's features with stacked LSTM cells. Its output ends in tanh."""
 
+    channels_last = True
     takes_latent = True
 
     @attrs.frozen(kw_only=True)
@@ -78,6 +79,8 @@ class LSTM(RecurrentPredictor):
 
 class LSTMGaussian(Latent):
     """An LSTM posterior over a vector, with an LSTM prior (SVG-LP) or a fixed one (SVG-FP)."""
+
+    channels_last = True
 
     @attrs.frozen(kw_only=True)
     class Options:

@@ -1,0 +1,91 @@
+"""The streams of one forecast, from a user's clip and from further arrays."""
+
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import attrs
+import numpy as np
+
+from vpcore import media
+from vpcore.components import Clip
+from vpcore.errors import UserError, at, suggest
+from vpcore.media import arrays
+from vpcore.signals import Signal
+from vpcore.spec import Spec
+
+Inputs = Mapping[str, Any]
+"""Arrays, or files of them, by the name of their stream."""
+
+
+def read_inputs(
+    source: Any, inputs: Inputs, streams: Mapping[str, Signal], spec: Spec, ahead: int
+) -> Clip:
+    """The end of a clip, with every stream that the model reads, up to `ahead` frames on."""
+    first, options = next(iter(streams)), spec.data.options
+    span = (options.context - 1) * options.stride + 1
+    if isinstance(source, dict):
+        if first not in source:
+            raise UserError(f"the clip has no stream {first!r}. It has: {', '.join(source)}.")
+        source, inputs = (
+            source[first],
+            {k: x for k, x in source.items() if k != first} | dict(inputs),
+        )
+    source = Path(source) if isinstance(source, str | PathLike) else source
+    wanted = {
+        name: signal for name, signal in streams.items() if name not in inputs or name == first
+    }
+    clip = spec.data.cls.read_context(source, wanted, options, span, ahead)
+    if (frames := len(clip.streams[first])) < span:
+        raise UserError(f"a forecast needs {span} frames, and there are {frames}. Give more.")
+    return with_inputs(clip, inputs, streams, options.layout, span, ahead)
+
+
+def with_inputs(
+    clip: Clip,
+    inputs: Inputs,
+    streams: Mapping[str, Signal],
+    layout: str | None,
+    span: int,
+    ahead: int,
+) -> Clip:
+    """A clip with further streams, whose rows start at the first frame of its source."""
+    found, others = dict(clip.streams), list(streams)[1:]
+    for name, values in inputs.items():
+        if name not in others:
+            raise UserError(f"the model reads no input named {name!r}. {suggest(name, others)}")
+        signal = streams[name]
+        with at(f"the input {name!r}"):
+            values = (
+                _read_file(Path(values), name) if isinstance(values, str | PathLike) else values
+            )
+            if signal.role == "static":
+                rows = np.asanyarray(values)[None]
+            else:
+                stop = clip.skipped + span + (0 if signal.role == "observed" else ahead)
+                rows = np.asanyarray(values[clip.skipped : stop])
+            found[name] = _arranged(rows, signal, layout)
+    if lacking := [name for name in others if name not in found]:
+        name, signal = lacking[0], streams[lacking[0]]
+        raise UserError(
+            f"the model also reads {name!r} ({signal.role}, {signal}), which the clip lacks. "
+            f"Give it with --input {name}=FILE, or from Python with inputs={{{name!r}: array}}."
+        )
+    return attrs.evolve(clip, streams=found)
+
+
+def _read_file(path: Path, name: str) -> Any:
+    found = arrays.open_arrays(path)
+    if name not in found and len(found) != 1:
+        raise UserError(f"{path} has several arrays, and none is named {name!r}: {list(found)}")
+    return np.asarray(found[name] if name in found else next(iter(found.values())))
+
+
+def _arranged(rows: np.ndarray, signal: Signal, layout: str | None) -> np.ndarray:
+    """Rows as `[time, *shape]`. Maps are as the frames are, and a vector of one can be a number."""
+    if signal.kind != "features":
+        return media.arrange_clip(rows, signal, layout)
+    if rows.shape[1:] != signal.shape and (rows.ndim, signal.shape) != (1, (1,)):
+        raise UserError(f"a row has the shape {rows.shape[1:]}, but the model takes {signal.shape}")
+    return rows.reshape(len(rows), *signal.shape)
