@@ -1,4 +1,4 @@
-"""Forecast video and human motion. Importing this package imports no torch."""
+"""Forecast video, gridded fields and motion. Importing this package imports no torch."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -7,7 +7,7 @@ from vpcore.errors import UserError
 from vpcore.hookspecs import hookimpl
 
 if TYPE_CHECKING:
-    from vpcore.api import build, evaluate, export, init, load, model, report, train
+    from vpcore.api import build, evaluate, export, init, load, model, pack, report, sweep, train
 
 __all__ = [
     "UserError",
@@ -18,7 +18,9 @@ __all__ = [
     "init",
     "load",
     "model",
+    "pack",
     "report",
+    "sweep",
     "train",
 ]
 

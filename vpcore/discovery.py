@@ -65,6 +65,8 @@ class Plugins:
         """The error of each plugin that could not be loaded."""
         self.sources: dict[str, Source] = {}
         """By the name that their entries have as `distribution`."""
+        self.objects: dict[str, object] = {}
+        """The Python objects that were added, by name. Other processes cannot load them."""
         self._entries: dict[tuple[str, str], list[Entry]] = defaultdict(list)
         for point in entry_points(group="vpcore"):
             distribution = point.dist.name if point.dist else point.name

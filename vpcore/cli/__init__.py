@@ -10,10 +10,12 @@ from vpcore.cli import (
     export,
     init,
     new_plugin,
+    pack,
     plugins,
     predict,
     presets,
     report,
+    sweep,
     train,
 )
 from vpcore.errors import UserError, printable
@@ -36,7 +38,7 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="vpcore")
 def main() -> None:
-    """Forecast video and human motion. To see it work: vpcore train quickstart."""
+    """Forecast video, gridded fields and motion. To see it work: vpcore train quickstart."""
 
 
 for _module in (
@@ -46,6 +48,8 @@ for _module in (
     evaluate,
     predict,
     report,
+    sweep,
+    pack,
     export,
     plugins,
     presets,

@@ -13,6 +13,7 @@ from vpcore.cli.shared import (
     run_option,
     set_option,
 )
+from vpcore.progress import echo
 
 
 @click.command("build")
@@ -42,7 +43,7 @@ def command(spec: str, as_json: bool, **options: Any) -> None:
     ]
     print_table(["node", "use", "from", "shape", "period", "parameters", "GFLOP"], rows, 3)
     clips = ", ".join(f"{count:,} {split}" for split, count in summary["clips"].items())
-    click.echo(
+    echo(
         f"\n{summary['parameters']:,} parameters; {summary['flops'] / 1e9:.3g} GFLOP in a training "
         f"clip's forward pass.\n{summary['context']} frames to {summary['horizon']} ticks. "
         f"Clips: {clips}.\nRun: {run.path}"

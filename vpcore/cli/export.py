@@ -6,6 +6,7 @@ import click
 
 import vpcore
 from vpcore.cli.shared import plugin_option, set_option
+from vpcore.progress import echo
 
 
 @click.command("export")
@@ -18,5 +19,5 @@ def command(run: str | None, output: str, **options: Any) -> None:
     """Write a model as ONNX, to run without vpcore or torch."""
     for side, shapes in vpcore.export(run, output, **options).items():
         for name, shape in shapes.items():
-            click.echo(f"{side[:-1]} {name}: [{', '.join(map(str, shape))}]")
-    click.echo(f"Wrote {output}")
+            echo(f"{side[:-1]} {name}: [{', '.join(map(str, shape))}]")
+    echo(f"Wrote {output}")

@@ -3,6 +3,7 @@
 import click
 
 from vpcore.discovery import SCAFFOLDED_KINDS
+from vpcore.progress import echo
 
 
 @click.command("new-plugin")
@@ -13,5 +14,5 @@ def command(name: str, kind: str) -> None:
     from vpcore.scaffold import new_plugin
 
     folder = new_plugin(name, kind)
-    click.echo(f"Wrote {folder}. Next:\n  pip install -e './{folder}[test]'")
-    click.echo(f"  pytest {folder}\n  vpcore train {name}-demo")
+    echo(f"Wrote {folder}. Next:\n  pip install -e './{folder}[test]'")
+    echo(f"  pytest {folder}\n  vpcore train {name}-demo")

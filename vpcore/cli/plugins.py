@@ -5,6 +5,7 @@ import click
 from vpcore import catalogue
 from vpcore.cli.shared import json_option, plugin_option, print_json, print_table
 from vpcore.discovery import Plugins
+from vpcore.progress import echo
 
 
 @click.command("plugins")
@@ -20,19 +21,17 @@ def command(name: str | None, as_json: bool, plugins: tuple[str, ...]) -> None:
             print_json(described)
             return
         for item in described:
-            click.echo(
-                f"{item['kind']} {item['name']} ({item['distribution']})\n\n{item['about']}\n"
-            )
+            echo(f"{item['kind']} {item['name']} ({item['distribution']})\n\n{item['about']}\n")
             columns = ["option", "type", "default", "about"]
             if item["options"]:
                 print_table(
                     columns, ([option[key] for key in columns] for option in item["options"])
                 )
-            click.echo()
+            echo()
     elif as_json:
         print_json({"components": catalogue.components(found), "broken": found.broken})
     else:
         for item in catalogue.components(found):
-            click.echo(f"{item['kind']:<10} {item['name']:<22} {item['distribution']}")
+            echo(f"{item['kind']:<10} {item['name']:<22} {item['distribution']}")
         for plugin, error in found.broken.items():
-            click.echo(f"{'broken':<10} {plugin:<22} {error}")
+            echo(f"{'broken':<10} {plugin:<22} {error}")

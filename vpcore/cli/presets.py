@@ -5,6 +5,7 @@ import click
 from vpcore import catalogue
 from vpcore.cli.shared import json_option, plugin_option, print_json
 from vpcore.discovery import Plugins
+from vpcore.progress import echo
 
 
 @click.command("presets")
@@ -18,9 +19,9 @@ def command(name: str | None, parts: bool, as_json: bool, plugins: tuple[str, ..
     """List the bundled specs, or print one."""
     found = Plugins(plugins)
     if name:
-        click.echo(found.find("preset", name).target.read_text(encoding="utf-8-sig"), nl=False)
+        echo(found.find("preset", name).target.read_text(encoding="utf-8-sig"), end="")
     elif as_json:
         print_json(catalogue.presets(found, parts=parts))
     else:
         for item in catalogue.presets(found, parts=parts):
-            click.echo(f"{item['name']:<30} {item['about']}")
+            echo(f"{item['name']:<30} {item['about']}")

@@ -7,6 +7,7 @@ import click
 
 import vpcore
 from vpcore.cli.shared import plugin_option, print_scores, run_option, set_option
+from vpcore.progress import echo
 
 
 @click.command("train")
@@ -24,4 +25,5 @@ def command(source: str | None, quiet: bool, **options: Any) -> None:
     if quiet or os.environ.get("RANK", "0") != "0":
         return
     print_scores(next(r for r in stored_results(run) if r["protocol"]["split"] == "val"))
-    click.echo(f"\nReport: {run.path / 'report.html'}\nAnimation: {run.path / 'forecast.gif'}")
+    echo(f"\nRun: {run.path}\nReport: {run.path / 'report.html'}")
+    echo(f"Animation: {run.path / 'forecast.gif'}")

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from fnmatch import fnmatch
 from itertools import count
@@ -15,8 +15,8 @@ import torch
 
 from vpcore.atomic import writing
 from vpcore.components import Dataset, Metric
-from vpcore.data import Clips, open_dataset
-from vpcore.errors import UserError, some
+from vpcore.data import Clips, inherited_facts, open_dataset
+from vpcore.errors import UserError, at, some
 from vpcore.graph import Graph
 from vpcore.graph.summary import outline, summarise
 from vpcore.progress import say
@@ -49,7 +49,7 @@ def build_run(spec: Spec, name: str, where: Path | None, *, extend: bool = False
     checked = None
     for path in [where] if where else _default_places(name):
         if _is_vacant(path):
-            checked = checked or check_spec(path, spec, {})
+            checked = checked or check_spec(path, spec)
             run = attrs.evolve(checked, path=path)
             if _claim(run):
                 return run
@@ -59,9 +59,10 @@ def build_run(spec: Spec, name: str, where: Path | None, *, extend: bool = False
             if where:
                 raise UserError(f"{error}. Choose a new or empty folder for --run.") from None
             continue
-        if run.code_changes() and not where:
-            continue  # the same spec with edited code is another experiment
-        return revise(run, spec)
+        # The same spec with other data or edited code is another experiment.
+        if where or not (run.code_changes() or _data_changes(run, spec)):
+            return revise(run, spec)
+        say(f"{path} has this spec, but its data or its plugins have changed since it was trained.")
     raise AssertionError("there is no end to the default places")
 
 
@@ -103,20 +104,37 @@ def revise(run: Run, spec: Spec) -> Run:
     """Check a run again, with a spec that must leave its training so far meaningful."""
     with run.locked():
         if not run.started:
-            checked = check_spec(run.path, spec, {})
+            checked = check_spec(run.path, spec)
             checked.save()
             return checked
         changed = differences(run.spec, spec)
+        _check_changes(run, changed)
+        check_same_data(run, spec)
         if not changed:
             return run
-        _check_changes(run, changed)
-        run.check_data(spec, open_dataset(spec, run.facts))
         checked = check_spec(run.path, spec, run.facts)
         # A plugin that is already in use keeps its recorded version until training goes on.
         code = {name: run.code.get(name, plugin) for name, plugin in checked.code.items()}
         checked = attrs.evolve(checked, streams=run.streams, versions=run.versions, code=code)
         checked.save()
         return checked
+
+
+def check_same_data(run: Run, spec: Spec) -> None:
+    """Refuse to go on training with other data."""
+    if changes := _data_changes(run, spec):
+        raise UserError(
+            f"{run.path} has started training, and its data has changed. {' '.join(changes)} "
+            f"Restore it, or start a new run from these weights: {_fine_tuning(run)}"
+        )
+
+
+def _data_changes(run: Run, spec: Spec) -> Sequence[str]:
+    return open_dataset(spec, run.facts).changes if run.started else ()
+
+
+def _fine_tuning(run: Run) -> str:
+    return f"vpcore train {run.quoted}/spec.toml --set train.start_from={run.quoted}"
 
 
 def _check_changes(run: Run, changed: list[str]) -> None:
@@ -129,7 +147,7 @@ def _check_changes(run: Run, changed: list[str]) -> None:
     if odd := [key for key in changed if key.startswith(losses) or not key.startswith(changeable)]:
         raise UserError(
             f"{run.path} has started training, so {some(odd)} cannot change. Start a new run from "
-            f"it: vpcore train {run.quoted}/spec.toml --set train.start_from={run.quoted}"
+            f"it: {_fine_tuning(run)}"
         )
 
 
@@ -138,21 +156,31 @@ def _default_places(name: str) -> Iterator[Path]:
     yield from (Path("runs", f"{name}-{number}") for number in count(2))
 
 
-def check_spec(path: Path, spec: Spec, facts: Mapping[str, Any]) -> Run:
-    """Check the graph and the data, and return the run that `path` would hold, unwritten."""
-    dataset = open_dataset(spec, facts)
+def check_spec(path: Path, spec: Spec, facts: Mapping[str, Any] | None = None) -> Run:
+    """Check the graph and the data, and return the run that `path` would hold, unwritten.
+
+    `facts` are those of a run that has started. Without them, the data is divided anew.
+    """
+    dataset = open_dataset(spec, _inherited_facts(spec) if facts is None else facts)
     graph = outline(spec, dataset.streams)
     _check_memory(graph)
     _check_metrics(spec, graph)
     summary = summarise(spec, graph) | {"clips": _count_clips(spec, dataset, graph)}
-    if (source := spec.train.start_from) and not facts and not Run.is_at(source):
-        raise UserError(
-            f"{spec.document.place('train', 'start_from')}: {source} is not a run folder"
-        )
+    if facts is None:
+        for line in dataset.describe_splits():
+            say(line)
     for note in dataset.notes:
         say(note)
     stored_facts = json.loads(json.dumps(dataset.facts))
     return Run(path, spec, dataset.streams, stored_facts, summary).with_present_code()
+
+
+def _inherited_facts(spec: Spec) -> dict[str, Any]:
+    if spec.train.start_from is None:
+        return {}
+    with at(spec.document.place("train", "start_from")):
+        parent = Run.open(spec.train.start_from, spec.plugins)
+    return inherited_facts(parent.spec, parent.facts, spec)
 
 
 def _count_clips(spec: Spec, dataset: Dataset, graph: Graph) -> dict[str, int]:

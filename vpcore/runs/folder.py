@@ -16,11 +16,11 @@ from vpcore.components import Dataset
 from vpcore.discovery import Plugins
 from vpcore.errors import UserError, some
 from vpcore.graph import Graph, build_graph
-from vpcore.runs import locking, provenance
+from vpcore.runs import locking, packs, provenance
 from vpcore.runs.layout import RECORD, SPEC, is_run
 from vpcore.runs.log import Log
 from vpcore.runs.migration import FORMAT, damaged, read_run
-from vpcore.runs.tensors import load_weights
+from vpcore.runs.tensors import load_note, load_weights
 from vpcore.signals import Signal
 from vpcore.spec import Document, Spec, resolve
 from vpcore.spec.document import Origin, Table
@@ -46,6 +46,8 @@ class Run:
     """The other plugins that it was last trained with."""
     format: int = attrs.field(default=FORMAT, repr=False)
     """That of the files on the disk."""
+    packed: bool = attrs.field(default=False, repr=False)
+    """Whether it came from `vpcore pack`, and so has no checkpoints and no path to its data."""
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -62,10 +64,14 @@ class Run:
 
     @classmethod
     def open(cls, where: "RunLike" = None, plugins: Plugins | None = None) -> "Run":
-        """Open a folder; by default the run last built from the current folder."""
+        """Open a folder or a pack; by default the run last built from the current folder."""
         if isinstance(where, Run):
             return cls.open(where.path, plugins or where.spec.plugins)
         path = _last_built() if where is None else Path(where)
+        if packs.is_pack(path):
+            path = packs.unpack(path)
+        elif path.is_file():
+            raise UserError(f"{path} is not a run folder, and not a whole packed run. Name one.")
         if not cls.is_at(path):
             near = Path("runs", path.name)
             remedy = f"Did you mean {near}?" if cls.is_at(near) else "`vpcore build` makes one."
@@ -80,7 +86,13 @@ class Run:
             needs = provenance.missing(record["code"], plugins)
         except (KeyError, TypeError, AttributeError, cattrs.BaseValidationError) as error:
             raise damaged(path, error) from None
-        return cls(path, _resolve(path, table, plugins, needs), streams, **stored)
+        return cls(
+            path,
+            _resolve(path, table, plugins, needs),
+            streams,
+            **stored,
+            packed="packed" in record,
+        )
 
     def record(self) -> dict[str, Any]:
         """What `run.json` holds."""
@@ -115,10 +127,10 @@ class Run:
         leads to other files on this machine.
         """
         named = spec.document.origin(("data", "path")).label != str(self.path / SPEC)
-        if (unseen := getattr(dataset, "unseen", ())) and not named:
+        if dataset.unseen and not named:
             path = spec.data.options.path
             raise UserError(
-                f"{path} holds {len(unseen):,} recordings that {self.path} was not built on. To "
+                f"{path} holds recordings that {self.path} was not built on. To "
                 f"use them all the same, name them: --set data.path={shlex.quote(str(path))}"
             )
 
@@ -163,6 +175,22 @@ class Run:
         stored = [self.weights("best"), self.weights("last"), *self.path.glob("checkpoints/step-*")]
         return any(path.exists() for path in stored)
 
+    @property
+    def step(self) -> int:
+        """How many steps of training are stored."""
+        stored = [path for path in map(self.weights, ("last", "best")) if path.exists()]
+        return load_note(stored[0])["step"] if stored else 0
+
+    @property
+    def finished(self) -> bool:
+        """Whether the budget is spent, or there is nothing to train."""
+        options, rows = self.spec.train, self.log.rows()
+        if not rows or rows[-1]["step"] != self.step or not self.weights("last").exists():
+            return not self.summary["parameters"]
+        if options.minutes:
+            return rows[-1]["seconds"] >= 60 * options.minutes
+        return self.step >= options.steps
+
     def trained_graph(self, spec: Spec) -> tuple[Graph, dict[str, Any]]:
         """The model in evaluation mode, and which weights it has."""
         graph = build_graph(spec, self.streams).eval()
@@ -172,7 +200,7 @@ class Run:
         return graph, {"weights": which, "step": load_weights(graph, self.weights(which))["step"]}
 
 
-RunLike = Run | Path | str | None
+RunLike = Run | os.PathLike[str] | str | None
 
 
 def differences(old: Spec, new: Spec) -> list[str]:

@@ -16,7 +16,7 @@ from vpcore.spec.schema import WIRINGS
 
 Key = tuple[str, ...]
 Table = dict[str, Any]
-Overrides = Mapping[str, Any] | Iterable[str]
+Overrides = Mapping[str, Any] | Iterable[str | tuple[str, Any]]
 """`{"train.lr": 1e-3}`, or `["train.lr=1e-3"]` as on the command line."""
 
 MAX_FILE_BYTES = 1 << 20
@@ -97,7 +97,8 @@ def assignments(overrides: Overrides) -> list[tuple[str, Any]]:
     """The dotted keys and the values of overrides in either form."""
     if isinstance(overrides, Mapping):
         return list(plain(overrides).items())
-    return [_parse(text) for text in ([overrides] if isinstance(overrides, str) else overrides)]
+    items = [overrides] if isinstance(overrides, str) else overrides
+    return [_parse(item) if isinstance(item, str) else (item[0], plain(item[1])) for item in items]
 
 
 def _parse(assignment: str) -> tuple[str, Any]:
@@ -120,7 +121,7 @@ def plain(value: Any) -> Any:
         return [plain(item) for item in value]
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    return value.tolist() if hasattr(value, "tolist") else value
+    return value.tolist() if hasattr(value, "tolist") and not isinstance(value, type) else value
 
 
 def read_document(

@@ -1,0 +1,24 @@
+"""`vpcore sweep`."""
+
+import shlex
+from typing import Any
+
+import click
+
+import vpcore
+from vpcore.cli.shared import plugin_option, set_option
+from vpcore.progress import echo
+
+
+@click.command("sweep")
+@click.argument("spec")
+@click.option("--vary", multiple=True, metavar="'KEY=[A, B]'", help="A key, and its values.")
+@click.option("--seeds", type=int, default=1, show_default=True, help="Runs of each combination.")
+@click.option("-o", "--output", required=True, metavar="FOLDER", help="Gets a subfolder a run.")
+@click.option("--jobs", type=int, help="Runs at a time. [default: one for each GPU]")
+@set_option
+@plugin_option
+def command(spec: str, output: str, **options: Any) -> None:
+    """Train and test a run for each combination of values and each seed, or go on with that."""
+    runs = vpcore.sweep(spec, output, **options)
+    echo(f"{len(runs):,} runs are done. Next: vpcore report {shlex.quote(output)} -o table.md")
