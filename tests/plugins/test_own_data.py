@@ -55,7 +55,7 @@ def test_init_train_predict_on_a_messy_folder(cli):
     assert "exists already" in cli("init", "mes vidéos", code=2).stderr
     cli("train", "spec.toml", *QUICK)
     cli("predict", "runs/spec", "mes vidéos/clip 1.MP4", "-o", "future.mp4")
-    assert video.probe(Path("future.mp4"))[:2] == ((37, 91), 25)
+    assert video.probe(Path("future.mp4"))[:2] == ((38, 92), 25)
     before = json.loads(cli("eval", "--json").stdout)
     shutil.move("future.mp4", "mes vidéos")
     shutil.copytree("runs", "mes vidéos/runs")
@@ -75,7 +75,7 @@ def test_numbered_images_keep_their_order_and_their_16_bits():
     dataset = opened(Videos, "data")
     assert whole(dataset)["0"][:, 0, 0, 0].tolist() == levels.tolist()
     steps = dataset.batch("train", [0], WINDOW).streams["video"][0, :, 0, 0, 0].diff()
-    assert steps.tolist() == pytest.approx([4001 / 65535] * 3, abs=1e-6)
+    assert steps.tolist() == pytest.approx([4001] * 3)
     colour = np.random.default_rng(0).integers(0, 2**16, (5, 7, 3), np.uint16)
     codec = av.CodecContext.create("png", "w")
     codec.height, codec.width, codec.pix_fmt = 5, 7, "rgb48be"

@@ -22,8 +22,14 @@ OPENPOSE_BONES = {
 @contextmanager
 def reading_json(path: Path, what: str) -> Iterator[Any]:
     """Yields a file's JSON. A missing key or a wrong type while it is used names the file."""
-    try:
+    with _reading(path, what):
         yield json.loads(path.read_bytes())
+
+
+@contextmanager
+def _reading(path: Path, what: str) -> Iterator[None]:
+    try:
+        yield
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise UserError(
             f"{path} cannot be read as {what} ({error!r}). Mend or remove it."
@@ -55,29 +61,56 @@ def read_openpose(path: Path) -> np.ndarray | None:
         return _best_seen(person["pose_keypoints_2d"] for person in frame["people"])
 
 
+def in_pixels(people: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """One clip's points, which OpenPose's `--keypoint_scale` can give from 0 or -1 to 1."""
+    seen = people[np.isfinite(people)]
+    if not len(seen) or np.abs(seen).max() > 1.5:
+        return people
+    shares = (people + 1) / 2 if seen.min() < -0.05 else people
+    return np.asarray(shares * size[::-1])
+
+
+class Person(NamedTuple):
+    """The joints in one image."""
+
+    points: np.ndarray
+    size: tuple[int, int] | None
+    """Height and width of the image that they were marked in, if the file says."""
+
+
 class Coco(NamedTuple):
     """A person for each image's file name, and the skeleton."""
 
-    people: dict[str, np.ndarray]
+    people: dict[str, Person]
     bones: tuple[tuple[int, int], ...]
+    names: tuple[str, ...]
 
 
 def read_coco(path: Path) -> Coco | None:
     """Nothing, if this is some other JSON file."""
-    text = path.read_bytes()
-    if b'"annotations"' not in text or b'"keypoints"' not in text:
+    with _reading(path, "JSON"):
+        text = path.read_bytes()
+    letters = text.replace(b"\0", b"")  # as in UTF-16
+    if b'"annotations"' not in letters or b'"keypoints"' not in letters:
         return None
     with reading_json(path, "COCO keypoints") as coco:
         seen = defaultdict(list)
         for annotation in coco["annotations"]:
-            seen[annotation["image_id"]].append(annotation.get("keypoints"))
-        people = {image["file_name"]: _best_seen(seen[image["id"]]) for image in coco["images"]}
-        skeleton = next(
-            (c["skeleton"] for c in coco.get("categories", ()) if c.get("skeleton")), ()
-        )
+            seen[str(annotation["image_id"])].append(annotation.get("keypoints"))
+        people = {}
+        for image in coco["images"]:
+            if (points := _best_seen(seen[str(image["id"])])) is not None:
+                height, width = (int(image.get(side) or 0) for side in ("height", "width"))
+                size = (height, width) if height > 0 and width > 0 else None
+                people[image["file_name"].strip()] = Person(points, size)
+        if not people and any(map(any, seen.values())):
+            raise LookupError("no image has the image_id of an annotation")
+        categories = coco.get("categories") or ()
+        skeleton = next((c["skeleton"] for c in categories if c.get("skeleton")), ())
+        names = next((c["keypoints"] for c in categories if c.get("keypoints")), ())
         first = min((min(bone) for bone in skeleton), default=1) > 0  # COCO counts from 1
-        bones = tuple((start - first, end - first) for start, end in skeleton)
-        return Coco({name: person for name, person in people.items() if person is not None}, bones)
+        bones = tuple((int(start - first), int(end - first)) for start, end in skeleton)
+        return Coco(people, bones, tuple(map(str, names)))
 
 
 def rescaled(points: np.ndarray, old: Sequence[int], new: Sequence[int]) -> np.ndarray:

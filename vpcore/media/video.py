@@ -1,65 +1,112 @@
-"""Reading and writing videos through PyAV."""
+"""Reading videos through PyAV, as players show them."""
 
+import math
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from fractions import Fraction
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from vpcore.errors import UserError
+from vpcore.media.cancelling import cancellable
+from vpcore.media.encoding import write_gif as write_gif
+from vpcore.media.encoding import write_mp4 as write_mp4
+from vpcore.media.orientation import Orientation
 
-T = TypeVar("T")
+PAUSE = 3.5
+"""A frame that stays on screen for so many usual intervals is followed by a gap."""
+LONGEST_HOLD = 600.0
+"""Seconds for which a frame is repeated, at most, where gaps are filled."""
+SEEKABLE = frozenset({"mov", "matroska", "avi"})
+"""Containers with an index of their key frames."""
+LATEST = 1e9
+"""Seconds; after the end of any video."""
 
-LONGEST_GAP = 600.0
-"""Seconds between two frames. A longer gap is a broken timestamp."""
 
-
-class Look(NamedTuple):
-    """What a video is like when it is played."""
+class VideoInfo(NamedTuple):
+    """What a video or a series of images is like when it is played."""
 
     size: tuple[int, int]
     fps: float
+    """Between its gaps; 0 for images."""
     grey: bool
+    pixels: tuple[int, int]
+    """The upright size in stored pixels, which need not be square. Labels count in these."""
+    dtype: str = "uint8"
+    orientation: Orientation = Orientation()
+    interval: float = 0.0
+    """The usual seconds from one frame to the next."""
 
 
 @contextmanager
-def _opened(source: Any, name: object) -> Iterator[tuple[Any, Any]]:
+def opened(source: Any, name: object = None) -> Iterator[Any]:
+    """The main video stream of a path or a file object."""
     import av
 
     try:
         with av.open(source, mode="r") as container:
             if not container.streams.video:
-                raise UserError(f"{name} has no video stream. Remove it.")
-            yield container, container.streams.best("video")
+                raise UserError(f"{name or source} has no video stream. Remove it.")
+            stream: Any = container.streams.best("video")
+            stream.codec_context.thread_type = "SLICE"  # frame threading hides decoding errors
+            yield stream
     except (av.FFmpegError, StopIteration) as error:
         reason = getattr(error, "strerror", "it has no frame")
-        raise UserError(f"{name} cannot be read as a video: {reason}. Mend or remove it.") from None
+        raise UserError(
+            f"{name or source} cannot be read as a video: {reason}. Mend or remove it."
+        ) from None
 
 
-def _turns(frame: Any) -> int:
-    """Counter-clockwise quarter turns from the stored pixels to the upright picture."""
-    return int(round(frame.rotation / 90) % 4)
+def _orientation(frame: Any) -> Orientation:
+    matrix = frame.side_data.get("DISPLAYMATRIX")
+    return (
+        Orientation() if matrix is None else Orientation.of_matrix(np.frombuffer(matrix, np.int32))
+    )
 
 
-def probe(path: Path) -> Look:
-    """Upright size, mean rate by the timestamps, and whether it has no colour."""
-    with _opened(path, path) as (container, stream):
-        stamps = sorted(p.pts for p in container.demux(stream) if p.pts is not None)
-        fps = float(stream.guessed_rate or 25)
-        if len(stamps) > 1 and stamps[-1] > stamps[0]:
-            measured = float((len(stamps) - 1) / ((stamps[-1] - stamps[0]) * stream.time_base))
-            # Timestamps are rounded, so the declared rate is the exact one where they agree.
-            fps = fps if abs(measured / fps - 1) < 0.02 else round(measured, 3)
-    with _opened(path, path) as (container, stream):
-        frame = next(container.decode(stream))
-        size = frame.height, round(frame.width * (stream.sample_aspect_ratio or 1))
+def is_deep(frame: Any) -> bool:
+    """Whether a frame holds measurements of over 8 bits. Ten bits of YUV are only a picture."""
+    layout = frame.format
+    return bool(layout.components[0].bits > 8 and (layout.is_rgb or len(layout.components) < 3))
+
+
+def _packet_times(stream: Any) -> np.ndarray:
+    """The times of the frames from here on, without decoding them."""
+    packets = cancellable(stream.container.demux(stream))
+    return np.unique([p.pts for p in packets if p.pts is not None]) * float(stream.time_base)
+
+
+def _usual_interval(times: np.ndarray, stream: Any) -> float:
+    if len(times) < 2:
+        return 1 / float(stream.guessed_rate or 25)
+    return float(np.quantile(np.diff(times), 0.5, method="lower"))
+
+
+def probe(path: Path) -> VideoInfo:
+    """Look through a video."""
+    with opened(path) as stream:
+        times = _packet_times(stream)
+        fps, interval = float(stream.guessed_rate or 25), _usual_interval(times, stream)
+    if len(times) > 1:
+        steps = np.diff(times)
+        measured = float(1 / steps[steps <= PAUSE * interval].mean())
+        # Timestamps are rounded, so the declared rate is the exact one where they agree.
+        fps = fps if abs(measured / fps - 1) < 0.02 else round(measured, 3)
+    with opened(path) as stream:
+        frames = cancellable(stream.container.decode(stream))
+        first = next(frames)
         # A colour video can open on black, so look until there is colour.
-        frames = chain([frame], islice(container.decode(stream), None, None, 5))
-        grey = all(is_grey(f.to_ndarray(width=64, height=64, format="rgb24")) for f in frames)
-        return Look(size[::-1] if _turns(frame) % 2 else size, fps, grey)
+        sample = chain([first], islice(frames, None, None, 5))
+        deep = is_deep(first)
+        grey = len(first.format.components) < 3 and not first.format.has_palette
+        grey = grey or all(is_grey(pixels(frame, (64, 64), 3, deep=deep)) for frame in sample)
+        turn, aspect = _orientation(first), stream.sample_aspect_ratio or 1
+        size, stored = (first.height, round(first.width * aspect)), (first.height, first.width)
+        dtype = "uint16" if deep else "uint8"
+        return VideoInfo(turn.size(size), fps, grey, turn.size(stored), dtype, turn, interval)
 
 
 def is_grey(pixels: np.ndarray) -> bool:
@@ -67,73 +114,158 @@ def is_grey(pixels: np.ndarray) -> bool:
     return bool(np.ptp(pixels, axis=-1).max() <= 6)
 
 
+def pixels(frame: Any, size: tuple[int, int], channels: int, *, deep: bool = False) -> np.ndarray:
+    """A decoded frame as upright `[height, width, channels]`: uint8, or with `deep` uint16."""
+    turn = _orientation(frame)
+    height, width = turn.size(size)
+    formats = ("gray16le", "rgb48le") if deep else ("gray", "rgb24")
+    values = frame.to_ndarray(
+        width=width,
+        height=height,
+        format=formats[0] if channels == 1 else formats[1],
+        interpolation="AREA",
+        dst_color_range="JPEG",
+    )
+    return turn.upright(values.reshape(height, width, channels))
+
+
+def planes(frame: Any) -> Iterator[np.ndarray]:
+    """The bytes of a decoded frame, as `[height, width, bytes]` for each plane, without padding."""
+    layout = frame.format
+    for index, plane in enumerate(frame.planes):
+        bits = [part.bits for part in layout.components if part.plane == index]
+        if not bits:  # a palette
+            continue
+        depth = sum(-(-own // 8) for own in bits)
+        depth = depth if layout.is_planar else max(1, layout.padded_bits_per_pixel // 8)
+        width = min(plane.width, abs(plane.line_size) // depth)
+        rows = np.frombuffer(plane, np.uint8).reshape(plane.height, -1)
+        yield rows[:, : width * depth].reshape(plane.height, width, depth)
+
+
+class Shown(NamedTuple):
+    """A frame, and when it is on screen."""
+
+    frame: Any
+    start: float
+    end: float
+
+
+def shown(stream: Any, name: object, pause: float | None = None) -> Iterator[Shown]:
+    """The frames from here on. One that is held for over `pause` seconds ends when it is due to."""
+    usual = 1 / float(stream.guessed_rate or 25)
+
+    def ended(frame: Any, start: float, end: float) -> Shown:
+        if pause and end - start > pause:
+            return Shown(frame, start, start + min(latest, pause))
+        if end - start > LONGEST_HOLD and not pause:
+            raise UserError(
+                f"{name} has no frame for {end - start:.0f} s. Cut it at {start:.0f} s."
+            )
+        return Shown(frame, start, end)
+
+    previous, since, latest = None, -math.inf, usual
+    for frame in cancellable(stream.container.decode(stream)):
+        time = frame.time
+        # Some AVI files give no timestamps, or give them in decoding order.
+        if time is None or time <= since:
+            time = 0.0 if previous is None else since + usual
+        if previous is not None:
+            yield (own := ended(previous, since, time))
+            latest = own.end - own.start
+        previous, since = frame, time
+    if previous is not None:
+        duration = float(previous.duration * previous.time_base) if previous.duration else usual
+        yield ended(previous, since, since + duration)
+
+
+def on_clock(
+    frames: Iterable[Shown], fps: float, origin: float | None = None
+) -> Iterator[tuple[Shown, range]]:
+    """Each frame with the ticks of an even clock at which it is on screen. Gaps have no frame."""
+    tick, end = 0, None
+    for own in frames:
+        origin = own.start if origin is None else origin
+        slack = min(1 / fps, own.end - own.start) / 4  # timestamps are rounded
+        if own.start != end:
+            first = math.ceil((own.start - slack - origin) * fps)
+            tick = first if end is None else max(first, tick + 1)
+        stop = max(tick, math.ceil((own.end - slack - origin) * fps))
+        yield own, range(tick, stop)
+        tick, end = stop, own.end
+
+
+def pause_after(interval: float, fps: float) -> float:
+    """The seconds without a frame that are a gap. One that falls between two ticks is none."""
+    return max(PAUSE * interval, interval + 1.5 / fps)
+
+
 def decode(
     source: Any, size: tuple[int, int], channels: int, fps: float | None, name: object = None
 ) -> Iterator[np.ndarray]:
-    """Upright uint8 frames `[height, width, channels]`, at `fps`, or all of them without it."""
-    with _opened(source, name or source) as (container, stream):
-        stream.codec_context.thread_type = "SLICE"  # frame threading hides decoding errors
-        frames = container.decode(stream)
-        if fps:
-            frames = _on_clock(
-                _timed(frames, float(stream.guessed_rate or fps)), fps, name or source
-            )
-        for frame in frames:
-            height, width = size[::-1] if _turns(frame) % 2 else size
-            pixels = frame.to_ndarray(
-                width=width,
-                height=height,
-                format="gray" if channels == 1 else "rgb24",
-                interpolation="AREA",
-                dst_color_range="JPEG",
-            )
-            yield np.rot90(pixels.reshape(height, width, channels), _turns(frame))
+    """Upright frames `[height, width, channels]`: those on screen at `fps`, or without it all."""
+    with opened(source, name) as stream:
+        frames = shown(stream, name or source, None if fps else math.inf)
+        for own, ticks in on_clock(frames, fps or 1):
+            for _ in ticks if fps else range(1):
+                yield pixels(own.frame, size, channels, deep=is_deep(own.frame))
 
 
-def _timed(frames: Iterable[Any], rate: float) -> Iterator[tuple[float, Any]]:
-    """Each frame with its time, then `None` with the time at which the last one ends."""
-    time, frame = -1 / rate, None
-    for frame in frames:
-        # Some AVI files give no timestamps, or give them in decoding order.
-        stamp = frame.time
-        time = stamp if stamp is not None and stamp > time else time + 1 / rate
-        yield time, frame
-    if frame is not None:
-        yield time + (float(frame.duration * frame.time_base) if frame.duration else 1 / rate), None
+class Ending(NamedTuple):
+    """The last frames of a video."""
+
+    frames: list[Any]
+    skipped: int
+    """Ticks before them."""
+    gap: float | None
+    """The time at which they start, if there are so few because of a gap before it."""
 
 
-def _on_clock(timed: Iterator[tuple[float, T]], fps: float, name: object) -> Iterator[T]:
-    """The frame that is on screen at each tick of an even clock."""
-    tick = 0
-    for start, shown in timed:
-        since = start
-        for time, frame in timed:
-            if time - since > LONGEST_GAP:
-                raise UserError(
-                    f"{name} has no frame for {time - since:.0f} s. Cut it at {since:.0f} s."
-                )
-            slack = min(1 / fps, time - since) / 4  # timestamps are rounded
-            while start + tick / fps < time - slack:
-                tick += 1
-                yield shown
-            since, shown = time, frame
+def ending(path: Path, count: int, fps: float | None, *, gaps: bool = True) -> Ending:
+    """Up to `count` frames without a gap, at `fps` or else all. Only the file's end is read."""
+    with opened(path) as stream:
+        origin = next(stream.container.decode(stream)).time
+        rate = float(stream.guessed_rate or 25)
+        seekable = origin is not None and SEEKABLE & set(stream.container.format.name.split(","))
+    with opened(path) as stream:
+        times = _packet_times(_seek(stream, LATEST)) if seekable else np.zeros(0)
+    reach = (count + 2) / (fps or rate) + 2 / rate
+    while True:
+        start = times[-1] - reach if len(times) and times[-1] - reach > origin else None
+        found = _ending_from(path, start, origin, count, fps, gaps=gaps)
+        if len(found.frames) == count or found.gap is not None or start is None:
+            return found
+        reach *= 4
 
 
-def write_mp4(path: Path, frames: Iterable[np.ndarray], fps: float) -> None:
-    """Write uint8 RGB frames as H.264."""
-    import av
+def _ending_from(
+    path: Path,
+    start: float | None,
+    origin: float | None,
+    count: int,
+    fps: float | None,
+    *,
+    gaps: bool,
+) -> Ending:
+    with opened(path) as stream:
+        rate = float(stream.guessed_rate or 25)
+        earlier = None if start is None else max(origin or 0, start - 256 / rate)
+        interval = _usual_interval(_packet_times(_seek(stream, earlier)), stream)
+    pause = pause_after(interval, fps or 1 / interval) if gaps else None
+    frames: deque[Any] = deque(maxlen=count)
+    stop, end, gap = 0, None, None
+    with opened(path) as stream:
+        for own, ticks in on_clock(shown(_seek(stream, start), path, pause), fps or rate, origin):
+            if end is not None and own.start != end:
+                frames.clear()
+                gap = own.start
+            frames.extend([own.frame] * (len(ticks) if fps else 1))
+            stop, end = ticks.stop, own.end
+    return Ending(list(frames), max(0, stop - len(frames)), gap if len(frames) < count else None)
 
-    rest = iter(frames)
-    first = next(rest)
-    height, width, _ = first.shape
-    with av.open(path, "w", format="mp4") as container:
-        rate = Fraction(fps).limit_denominator(1001)
-        # 4:2:0 plays everywhere but needs even sides.
-        layout = "yuv444p" if height % 2 or width % 2 else "yuv420p"
-        stream = container.add_stream(
-            "libx264", rate, {"crf": "14"}, width=width, height=height, pix_fmt=layout
-        )
-        for pixels in chain([first], rest):
-            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format="rgb24")
-            container.mux(stream.encode(frame))
-        container.mux(stream.encode())
+
+def _seek(stream: Any, time: float | None) -> Any:
+    """The stream at its last key frame up to this time. Without one, it stays where it is."""
+    if time is not None:
+        stream.container.seek(int(time / stream.time_base), stream=stream)
+    return stream

@@ -12,8 +12,9 @@ import numpy as np
 import platformdirs
 
 from vpcore.atomic import replacing
+from vpcore.media.cancelling import cancellable
 
-VERSION = 1
+VERSION = 2
 """Part of every key. Raise it when a reader starts to give other values."""
 
 
@@ -64,6 +65,6 @@ def stored(
     """`[1, time, *shape]`, written one step at a time unless it is there already."""
     if not path.exists():
         with replacing(path) as draft, draft.open("wb") as file:
-            file.writelines(np.asarray(step, dtype).tobytes() for step in steps())
+            file.writelines(np.asarray(step, dtype).tobytes() for step in cancellable(steps()))
     count = path.stat().st_size // (np.dtype(dtype).itemsize * int(np.prod(shape)))
     return Mapped(path, np.dtype(dtype), (1, count, *shape))

@@ -56,7 +56,7 @@ class Reader(Recorded):
 
     @classmethod
     def recognises(cls, path: Path) -> bool:
-        return bool(cls.suffixes and files.find(path, cls.suffixes))
+        return bool(cls.suffixes and files.find(path, cls.suffixes, strict=False))
 
     def divide(self, recordings: Sequence[Recording]) -> None:
         """Set `recordings`: as the run remembers them, or divided anew, and cut at their gaps."""

@@ -7,22 +7,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-STEP_TOLERANCE = 0.3
-"""The share of a step by which a frame can be early or late, as months and camera clocks are."""
-
-
-def usual_step(stamps: np.ndarray) -> float:
-    """The usual time from one frame to the next; 1 if there is no second frame."""
-    steps = np.diff(np.asarray(stamps, float))
-    steps = np.sort(steps[steps > 0])
-    return float(steps[(len(steps) - 1) // 2]) if len(steps) else 1.0
-
-
-def gaps_in(stamps: np.ndarray, step: float | None = None) -> np.ndarray:
-    """The indices of the frames that do not come one step after the frame before them."""
-    step = step or usual_step(stamps)
-    on_time = np.abs(np.diff(np.asarray(stamps, float)) - step) <= STEP_TOLERANCE * step
-    return np.flatnonzero(~on_time) + 1
+from vpcore.media.times import STEP_TOLERANCE, gaps_in, usual_step
 
 
 @attrs.frozen(eq=False)

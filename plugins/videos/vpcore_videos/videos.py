@@ -3,6 +3,8 @@
 import statistics
 from collections import Counter
 from collections.abc import Mapping
+from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,14 +13,17 @@ import numpy as np
 
 from vpcore import UserError
 from vpcore.components import DataOptions, Survey
+from vpcore.components.datasets import Clip
 from vpcore.errors import some
 from vpcore.media import files
+from vpcore.media.footage import Footage, footage_at, is_footage, read_end
+from vpcore.media.times import STEP_TOLERANCE
+from vpcore.recordings import Reader, Recording
 from vpcore.recordings.opening import data_path, for_each
-from vpcore.recordings.reader import OTHER_DATA, Reader, default_size, name_in
-from vpcore.recordings.recording import Recording
-from vpcore.signals import Signal
-from vpcore_videos import jitter, labels
-from vpcore_videos.footage import Footage, find_footage
+from vpcore.recordings.reader import default_size, name_in
+from vpcore.signals import Signal, Variable
+from vpcore_videos import decoding, jitter, joints, labels, masks
+from vpcore_videos.finding import find_footage
 
 HIGHEST_DEFAULT_RATE = 60.0
 
@@ -31,6 +36,7 @@ class Videos(Reader):
     """
 
     honours = frozenset({"path", "size", "fps", "range"})
+    suffixes = files.VIDEOS | files.IMAGES
 
     @attrs.frozen(kw_only=True)
     class Options(DataOptions):
@@ -42,56 +48,100 @@ class Videos(Reader):
         """Whether training clips are also shifted and lit differently. Not with keypoints."""
         labels: bool = True
         """Whether to look for masks and keypoints."""
-
-    @classmethod
-    def recognises(cls, path: Path) -> bool:
-        return bool(files.find(path, files.VIDEOS | files.IMAGES))
+        gaps: bool = True
+        """Whether missing numbers, missing times and pauses end a clip. Otherwise images follow
+        each other, and a video's pauses are filled with the frame on screen."""
+        time_format: str | None = None
+        """How the images' whole names give their times, for `strptime`: `"cam_%d-%m-%Y"`, say.
+        It is needed only where that is ambiguous."""
 
     def __init__(self, options: Options, facts: Mapping[str, Any]) -> None:
         super().__init__(options, facts)
         root = data_path(options, "a video, or a folder of videos or images")
-        self.footage = find_footage(root, labels=options.labels)
-        if not self.footage:
-            kinds = some(sorted(files.VIDEOS | files.IMAGES), 20)
-            raise UserError(f"{root} has no videos or images ({kinds}). {OTHER_DATA}")
-        self.looks = looks = for_each("Looking", Footage.look, self.footage)
-        rates = [look.fps for look in looks if look.fps]
-        size = tuple(
-            options.size
-            or facts.get("size")
-            or default_size(Counter(look.size for look in looks).most_common()[0][0])
+        footage = find_footage(root, options, format_1=self.format_1)
+        self.infos = dict(zip(footage, for_each("Looking", decoding.probe, footage), strict=True))
+        self._former_fps = facts.get("fps")
+        signal = self._signal()
+        self.facts |= {"size": signal.size, "channels": signal.channels, "fps": signal.fps}
+        self.deep = not self.format_1 and all(i.dtype != "uint8" for i in self.infos.values())
+        decode = partial(
+            decoding.decode,
+            shape=signal.shape,
+            fps=signal.fps,
+            gaps=options.gaps and not self.format_1,
+            deep=self.deep,
         )
-        channels = (
-            options.channels
-            or facts.get("channels")
-            or (1 if all(look.grey for look in looks) else 3)
-        )
-        usual = min(statistics.median_low(rates), HIGHEST_DEFAULT_RATE) if rates else None
-        fps = options.fps or facts.get("fps") or usual
-        self.facts |= {"size": size, "channels": channels, "fps": fps}
-        signal = Signal(kind="image", shape=(channels, *size), fps=fps, range=options.range)
-        decoded = for_each("Decoding", lambda clip: clip.decoded(signal), self.footage)
+        decoded = for_each("Decoding", lambda item: decode(*item), self.infos.items())
+        self.clips = {name_in(root, clip.footage.path): clip for clip in decoded}
         self.streams = {"video": signal}
-        streams: list[dict[str, Any]] = [{"video": frames} for frames in decoded]
-        if options.labels:
-            targets = [
-                labels.Target(clip, look, x.shape[1])
-                for clip, look, x in zip(self.footage, looks, decoded, strict=True)
-            ]
-            for name, (own, arrays) in labels.read_labels(
-                root, targets, signal, self.facts
-            ).items():
-                self.streams[name] = own
-                for clip, array in zip(streams, arrays, strict=True):
-                    clip[name] = array
+        arrays = self._labels(root, signal) if options.labels and root.is_dir() else {}
         if "joints" not in self.streams:
             self.views = jitter.VIEWS if options.jitter else 1 + options.flip
         self.divide(
             [
-                Recording.whole(name_in(root, clip.path), own)
-                for clip, own in zip(self.footage, streams, strict=True)
+                clip.recording(name, signal.fps, {key: own[index] for key, own in arrays.items()})
+                for index, (name, clip) in enumerate(self.clips.items())
             ]
         )
+        self.streams["video"] = self._with_range(signal)
+        if uneven := [r.name for r in self.all if 2 * len(r.gaps) > len(r.times)]:
+            self.notes = [
+                *self.notes,
+                f"Too unevenly spaced in time to give many clips: {some(uneven, 3)}. "
+                "To use their frames as they come, set data.gaps = false.",
+            ]
+
+    def _signal(self) -> Signal:
+        """As the spec says, or the run, or else the clips."""
+        options, infos = self.options, self.infos.values()
+        commonest = Counter(info.size for info in infos).most_common()[0][0]
+        size = options.size or self.facts.get("size") or default_size(commonest)
+        usual_channels = 1 if all(info.grey for info in infos) else 3
+        channels = options.channels or self.facts.get("channels") or usual_channels
+        steps = {clip.times.step if clip.times and clip.times.dated else 0 for clip in self.infos}
+        usual_fps = 1 / max(steps) if len(steps) == 1 and max(steps) else None
+        if rates := [info.fps for info in infos if info.fps]:
+            usual_fps = min(statistics.median_low(rates), HIGHEST_DEFAULT_RATE)
+        fps = options.fps or self.facts.get("fps") or usual_fps
+        return Signal(kind="image", shape=(channels, *size), fps=fps)
+
+    def _labels(self, root: Path, video: Signal) -> dict[str, list[Any]]:
+        """Add a stream for each kind of label, and return its array for each clip."""
+        clips, arrays = list(self.clips.values()), {}
+        for name, found in (
+            ("masks", masks.read_masks(root, clips, video, self.facts)),
+            ("joints", joints.read_joints(root, clips, video)),
+        ):
+            if found.orphans and not self.format_1:
+                raise labels.unmatched(found.orphans)
+            if found.signal:
+                self.streams[name], arrays[name] = found.signal, found.arrays
+        if self.format_1 and "joints" in arrays:
+            names = joints.numbered(self.streams["joints"].channels)
+            self.streams["joints"] = attrs.evolve(self.streams["joints"], names=names)
+        return arrays
+
+    def _with_range(self, signal: Signal) -> Signal:
+        """Values of over 8 bits are measurements, whose range is not that of their container."""
+        types = {clip.frames.dtype.name for clip in self.clips.values()}
+        if "float32" in types and "uint8" in types:
+            raise UserError("some clips have 8 bits, and some 32. Save them all alike.")
+        if "range" not in self.facts:
+            span = decoding.extremes(self.recordings["train"]) if self.deep else None
+            is_photo = span and signal.channels == 3 and span[1] - span[0] > decoding.WHITE / 2
+            self.facts["range"] = None if is_photo else span
+        span = self.options.range or self.facts["range"]
+        if span and not self.deep and self.facts["range"]:
+            raise UserError("the run was built on images of over 8 bits, and these have 8.")
+        if not span or not self.deep:
+            return attrs.evolve(signal, range=self.options.range)
+        limits = {"floor": 0.0, "ceiling": float(decoding.WHITE)} if types == {"uint16"} else {}
+        names = ("intensity",) if signal.channels == 1 else ("red", "green", "blue")
+        variables = tuple(Variable.spanning(name, span[0], span[1], **limits) for name in names)
+        return attrs.evolve(signal, variables=variables)
+
+    def former_steps(self, recording: Recording) -> np.ndarray:
+        return self.clips[recording.name].clock(self._former_fps)[1]
 
     def viewed(self, stream: str, clip: np.ndarray, view: int) -> np.ndarray:
         if self.options.flip and view % 2:
@@ -102,18 +152,26 @@ class Videos(Reader):
         return jitter.relit(clip, view) if stream == "video" else clip
 
     def survey(self) -> Survey:
-        signal = self.streams["video"]
+        signal, infos = self.streams["video"], self.infos.values()
         channels, height, width = signal.shape
-        sizes = some(dict.fromkeys("x".join(map(str, look.size)) for look in self.looks), 4)
-        rates = some(sorted({f"{look.fps:.4g}" for look in self.looks if look.fps}, key=float), 6)
-        depths = sorted({recording.streams["video"].dtype.itemsize * 8 for recording in self.all})
+        sizes = some(dict.fromkeys("x".join(map(str, info.size)) for info in infos), 4)
+        keys: dict[str, Any] = {"size": [height, width], "channels": channels}
+        rate = "unknown"
+        if rates := sorted({f"{info.fps:.4g}" for info in infos if info.fps}, key=float):
+            rate, keys["fps"] = f"{some(rates, 6)}, put on {signal.fps:.4g} a second", signal.fps
+        elif signal.fps:
+            rate = f"one frame every {timedelta(seconds=round(1 / signal.fps, 3))}"
+        types = sorted({clip.frames.dtype for clip in self.clips.values()})
+        if signal.variables:
+            keys["range"] = low, high = list(signal.variables[0].range)
+            values = f"{some(types)}, {low:.6g} to {high:.6g}; scored in those units"
+        else:
+            values = " and ".join(f"0 to {2 ** (8 * dtype.itemsize) - 1}" for dtype in types)
         found = [
             f"size: {sizes} (height x width), used at {height}x{width}",
             f"channels: {channels} ({'grey' if channels == 1 else 'colour'})",
-            f"frame rate: {rates}, put on {signal.fps:.4g} a second"
-            if rates
-            else "frame rate: unknown",
-            "values: " + " and ".join(f"0 to {2**bits - 1}" for bits in depths),
+            f"frame rate: {rate}",
+            f"values: {values}",
         ]
         extends = ["video-small"]
         for stream, part, things in (
@@ -123,7 +181,30 @@ class Videos(Reader):
             if stream in self.streams:
                 found.append(f"{part}: {len(self.streams[stream].names)} {things}")
                 extends.append(f"head/{part}")
-        keys = {"size": [height, width], "channels": channels} | (
-            {"fps": signal.fps} if signal.fps else {}
-        )
         return self.surveyed(found, extends, keys)
+
+    @classmethod
+    def read_context(
+        cls, source: Any, streams: Mapping[str, Signal], options: Any, frames: int, ahead: int
+    ) -> Clip:
+        has_own_reader = cls.read_clip.__func__ is not Reader.read_clip.__func__  # type: ignore[attr-defined]
+        if has_own_reader or not (isinstance(source, Path) and is_footage(source)):
+            return super().read_context(source, streams, options, frames, ahead)
+        name, signal = next(iter(streams.items()))
+        footage = footage_at(source, options.time_format, gaps=options.gaps)
+        if not options.fps:  # the run then has its rate from the dates in its images' names
+            _check_step(footage, signal.fps)
+        signal = signal.resized(options.size) if options.size else signal
+        values, skipped = read_end(footage, signal, frames, gaps=options.gaps)
+        if signal.variables and values.dtype == np.uint8:
+            raise UserError(f"{source} has 8 bits, and the run was trained on more. Give it those.")
+        return Clip({name: values}, skipped)
+
+
+def _check_step(footage: Footage, fps: float | None) -> None:
+    times = footage.times
+    if times and times.dated and fps and abs(times.step * fps - 1) > STEP_TOLERANCE:
+        raise UserError(
+            f"the images in {footage.path} are {times.step:g} s apart, but the model was trained "
+            f"on steps of {1 / fps:g} s. Give it images at that step."
+        )

@@ -1,0 +1,152 @@
+"""Decoding footage once, into the cache, with the identity and the time of each frame."""
+
+import hashlib
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from vpcore.atomic import replacing
+from vpcore.media import images, video
+from vpcore.media.cancelling import cancellable
+from vpcore.media.footage import Footage
+from vpcore.media.orientation import Orientation
+from vpcore.recordings import Recording, cache
+from vpcore.recordings.identity import frame_hash, hash_block
+
+WHITE = 2**16 - 1
+
+
+class Decoded(NamedTuple):
+    """A clip at the data set's size and rate."""
+
+    footage: Footage
+    info: video.VideoInfo
+    frames: cache.Mapped
+    """`[1, time, channels, height, width]`."""
+    hashes: np.ndarray
+    """Of each stored frame."""
+    spans: np.ndarray
+    """`[stored frames, 2]`: the seconds between which each frame of a video is on screen."""
+    checksum: str
+
+    def clock(self, fps: float | None) -> tuple[np.ndarray, np.ndarray]:
+        """At this rate: each step's tick, and the stored frame that it shows."""
+        if not self.footage.is_video or fps is None:
+            return np.arange(len(self.hashes)), np.arange(len(self.hashes))
+        shown = (video.Shown(None, start, end) for start, end in self.spans.tolist())
+        ticks = [own for _, own in video.on_clock(shown, fps)]
+        stored = np.repeat(np.arange(len(ticks)), [len(own) for own in ticks])
+        return np.array([tick for own in ticks for tick in own], int), stored
+
+    def recording(self, name: str, fps: float | None, labels: dict[str, object]) -> Recording:
+        """With these labels, each `[1, time, ...]`."""
+        ticks, stored = self.clock(fps)
+        times = self.footage.times
+        return Recording.whole(
+            name,
+            {"video": self.frames, **labels},
+            stamps=times.stamps if times else ticks,
+            step=times.step if times else 1,
+            dated=bool(times and times.dated),
+            hashes=self.hashes[None],
+            stored_frames=stored,
+            checksum=self.checksum,
+        )
+
+
+def probe(footage: Footage) -> video.VideoInfo:
+    """`footage.probe()`, from the cache."""
+    size, fps, grey, pixels, dtype, turn, interval = cache.remembered(
+        cache.entry(footage.sources, "info"), footage.probe
+    )
+    return video.VideoInfo(
+        tuple(size), fps, grey, tuple(pixels), dtype, Orientation(*turn), interval
+    )
+
+
+def decode(
+    footage: Footage,
+    info: video.VideoInfo,
+    shape: tuple[int, ...],
+    fps: float | None,
+    *,
+    gaps: bool,
+    deep: bool,
+) -> Decoded:
+    """Without `gaps`, a video's pauses are filled. Without `deep`, a video has 8 bits."""
+    channels, size = shape[0], (shape[1], shape[2])
+    deep = deep and info.dtype != "uint8"
+    rate = fps or info.fps
+    hashes: list[int] = []
+    spans: list[tuple[float, float]] = []
+
+    def video_steps() -> Iterator[np.ndarray]:
+        pause = video.pause_after(info.interval, rate) if gaps else None
+        with video.opened(footage.path) as stream:
+            for own, ticks in video.on_clock(video.shown(stream, footage.path, pause), rate):
+                hashes.append(_hash_planes(list(video.planes(own.frame))))
+                spans.append((own.start, own.end))
+                if ticks:
+                    yield from [video.pixels(own.frame, size, channels, deep=deep)] * len(ticks)
+
+    def image_steps() -> Iterator[np.ndarray]:
+        for pixels in footage.alike(footage.pictures()):
+            hashes.append(hash_block(pixels.transpose(2, 0, 1)[None])[0])
+            yield images.fit(pixels, size, channels)
+
+    def steps() -> Iterator[np.ndarray]:
+        for step in video_steps() if footage.is_video else image_steps():
+            yield step.transpose(2, 0, 1)
+        with replacing(index) as draft:
+            np.savez(draft, hashes=hashes, spans=spans, checksum=_checksum(footage))
+
+    how = (rate, gaps, deep) if footage.is_video else ()
+    entry = cache.entry(footage.sources, "frames", shape, *how)
+    if not (index := entry.with_suffix(".npz")).exists():
+        entry.unlink(missing_ok=True)
+    dtype = info.dtype if deep or not footage.is_video else "uint8"
+    frames = cache.stored(entry, steps, dtype, shape)
+    with np.load(index) as found:
+        return Decoded(
+            footage, info, frames, found["hashes"], found["spans"], str(found["checksum"])
+        )
+
+
+def _hash_planes(planes: Sequence[np.ndarray]) -> int:
+    # A sample of the pixels settles it for nearly every frame.
+    blank = all((p[::step, ::step] == p[0, 0]).all() for step in (16, 1) for p in planes)
+    return frame_hash(b"".join(plane.tobytes() for plane in planes), blank=blank)
+
+
+def _checksum(footage: Footage) -> str:
+    digest = hashlib.sha256()
+    for path in footage.sources:
+        with path.open("rb") as file:
+            for chunk in cancellable(iter(lambda: file.read(2**24), b"")):
+                digest.update(chunk)
+    return digest.hexdigest()[:16]
+
+
+def extremes(recordings: Sequence[Recording]) -> tuple[float, float]:
+    """The lowest and the highest value. Pixels stuck at 16 bits' white, far above, do not count."""
+    low, high, below_white = math.inf, -math.inf, -math.inf
+    for recording in recordings:
+        frames, times = recording.streams["video"], recording.times
+
+        def scan(frames: cache.Mapped = frames, times: range = times) -> list[list[float]]:
+            steps = (frames[0, time] for time in times)
+            found = [(x.min(), x.max(), x.max(where=x != WHITE, initial=x.min())) for x in steps]
+            return [np.min(found, 0).tolist(), np.max(found, 0).tolist()]
+
+        if times:
+            least, most = cache.remembered(cache.entry([frames.path], "extremes", times), scan)
+            low, high, below_white = (
+                min(low, least[0]),
+                max(high, most[1]),
+                max(below_white, most[2]),
+            )
+    if high == WHITE and low < below_white < WHITE / 2:
+        high = below_white
+    return (float(low), float(high)) if low < high else (0.0, float(WHITE))
