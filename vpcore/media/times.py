@@ -185,7 +185,9 @@ def _as_dates(names: Sequence[str]) -> Iterator[tuple[NameTimes, str, int]]:
     if not varying:
         return
     last = sorted(columns[varying[-1]], key=int)
-    ends_in_counter = len(varying) == 1 and 2 < len(last[0]) < 7 and int(last[1]) == int(last[0]) + 1
+    ends_in_counter = (
+        len(varying) == 1 and 2 < len(last[0]) < 7 and int(last[1]) == int(last[0]) + 1
+    )
     for start, stop in product(range(varying[0] + 1), range(varying[-1] + 1, len(columns) + 1)):
         fields = [[text.zfill(2) for text in column] for column in columns[start:stop]]
         if any(len(set(map(len, column))) > 1 for column in fields):

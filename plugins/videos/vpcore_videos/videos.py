@@ -37,6 +37,7 @@ class Videos(Reader):
 
     honours = frozenset({"path", "size", "fps", "range"})
     suffixes = files.VIDEOS | files.IMAGES
+    forecast_options = Reader.forecast_options | {"gaps", "time_format"}
 
     @attrs.frozen(kw_only=True)
     class Options(DataOptions):
