@@ -16,7 +16,7 @@ from vpcore import UserError
 from vpcore.errors import printable
 from vpcore.forecasting import Forecast
 from vpcore.runs.outputs import output
-from vpcore.signals import Signal
+from vpcore.signals import Signal, Variable
 
 PICTURE = Signal(kind="image", shape=(3, 16, 16))
 
@@ -150,3 +150,11 @@ def test_no_control_character_reaches_the_terminal(text):
 def test_messages_and_results_spell_out_escapes(cli):
     assert r"\x1b[2J" in cli("eval", "\x1b[2J", code=2).stderr
     assert r"Run: a\x1b]0;b\x07" in cli("build", TINY["simvp"], "--run", "a\x1b]0;b\x07").stdout
+
+
+def test_sixteen_bit_frames_come_back_as_such():
+    counts = Variable.spanning("intensity", 100, 4000, floor=0, ceiling=65535)
+    signal = Signal(kind="image", shape=(1, 2, 2), variables=(counts,))
+    values = np.float32([0, 300.4, 4095, 65535]).reshape(1, 1, 2, 2, 1)
+    Forecast({"frames": values}, {"frames": [1]}, {"frames": signal}, None).save("out")
+    assert np.asarray(Image.open("out/frames_0001.png")).tolist() == [[0, 300], [4095, 65535]]

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import attrs
+import torch
 
 from vpcore.api.arguments import (
     SpecLike,
@@ -219,7 +220,11 @@ def model(
 ) -> Graph:
     """A spec's model with fresh weights, for a training loop of your own. No run is written."""
     checked = read_spec(spec, overrides, load_plugins(plugins), data)
-    return build_graph(checked, open_dataset(checked, {}).streams)
+    # As for any module, `torch.manual_seed` decides the weights.
+    seed = int(torch.randint(2**62, ()))
+    graph = build_graph(checked, open_dataset(checked, {}).streams, seed=seed)
+    graph.load_pretrained()
+    return graph
 
 
 def report(*runs: RunLike, output: str | Path | None = None, plugins: PluginList = ()) -> Path:

@@ -23,8 +23,12 @@ PluginList = Sequence[PluginLike]
 _KINDS: dict[type, str] = {
     components.Encoder: "encoder",
     components.Predictor: "predictor",
+    components.Loss: "loss",
     components.Stage: "head",
     components.Latent: "latent",
+    components.Prior: "latent",
+    components.Optimizer: "optimizer",
+    components.Callback: "callback",
     components.Dataset: "dataset",
     components.Metric: "metric",
     Writer: "writer",
@@ -106,8 +110,7 @@ class ModulePredictor(DirectPredictor):
         return prototype()
 
     def forecast(self, context: Tensor, steps: int) -> Tensor:
-        # Frames can be channels-last in memory, and users' modules call `view`.
-        future = self.module(context.contiguous())
+        future = self.module(context)
         wanted = (len(context), self.block, *context.shape[2:])
         found = tuple(future.shape) if isinstance(future, Tensor) else type(future).__name__
         if found != wanted:

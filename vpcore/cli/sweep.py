@@ -20,5 +20,8 @@ from vpcore.progress import echo
 @plugin_option
 def command(spec: str, output: str, **options: Any) -> None:
     """Train and test a run for each combination of values and each seed, or go on with that."""
+    from vpcore.devices.allocator import keep_freed_memory
+
+    keep_freed_memory()
     runs = vpcore.sweep(spec, output, **options)
     echo(f"{len(runs):,} runs are done. Next: vpcore report {shlex.quote(output)} -o table.md")

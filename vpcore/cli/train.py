@@ -19,8 +19,10 @@ from vpcore.progress import echo
 @plugin_option
 def command(source: str | None, quiet: bool, **options: Any) -> None:
     """Train a spec, or go on with a run (by default the one last built)."""
+    from vpcore.devices.allocator import keep_freed_memory
     from vpcore.scoring import stored_results
 
+    keep_freed_memory()
     run = vpcore.train(source, **options)
     if quiet or os.environ.get("RANK", "0") != "0":
         return

@@ -25,7 +25,7 @@ SHOWN_SAMPLES, SHOWN_STEPS = 4, 100
 
 @attrs.frozen(eq=False)
 class Forecast(Mapping[str, np.ndarray]):
-    """For each head a float32 array `[samples, steps, ...]`; frames are channels-last.
+    """For each head a float array `[samples, steps, ...]`; frames are channels-last.
 
     Values are in the data's own units. Pictures are in those of the clip that was given:
     0 to 255 for a video or uint8, 0 to 1 for floats.

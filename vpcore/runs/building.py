@@ -24,6 +24,7 @@ from vpcore.runs.folder import Run
 from vpcore.runs.folder import differences as differences
 from vpcore.runs.layout import LEASE, LOCK, SPEC
 from vpcore.runs.locking import BusyError, locked
+from vpcore.runs.tensors import FROZEN
 from vpcore.spec import Spec
 
 BYTES_PER_PARAMETER = 16
@@ -31,11 +32,12 @@ BYTES_PER_PARAMETER = 16
 
 CHANGEABLE = (
     *("eval.", "metric."),
-    *(f"train.{key}" for key in ("steps", "minutes", "device", "precision", "accumulate")),
-    *(f"train.{key}" for key in ("recompute", "log_every", "checkpoint_every", "validate_every")),
-    *("train.tensorboard", "train.compile"),
+    *(f"train.{key}." for key in ("steps", "minutes", "device", "precision", "accumulate")),
+    *(f"train.{key}." for key in ("recompute", "log_every", "checkpoint_every", "validate_every")),
+    *("train.workers.", "train.compile."),
 )
-"""The keys that can change once a run has started, but for the metrics that a loss uses."""
+"""The keys that can change once a run has started, but for the metrics that a loss uses.
+Callbacks that leave the weights alone can too."""
 
 CLAIM_SECONDS = 5
 """How long to wait for another process that is writing the first files of the same folder."""
@@ -48,13 +50,13 @@ def build_run(spec: Spec, name: str, where: Path | None, *, extend: bool = False
     """
     checked = None
     for path in [where] if where else _default_places(name):
-        if _is_vacant(path):
+        if _is_vacant(path, spec):
             checked = checked or check_spec(path, spec)
             run = attrs.evolve(checked, path=path)
             if _claim(run):
                 return run
         try:
-            run = _same_run(path, spec, CHANGEABLE if extend and where else ())
+            run = _same_run(path, spec, extend=extend and where is not None)
         except UserError as error:
             if where:
                 raise UserError(f"{error}. Choose a new or empty folder for --run.") from None
@@ -66,36 +68,40 @@ def build_run(spec: Spec, name: str, where: Path | None, *, extend: bool = False
     raise AssertionError("there is no end to the default places")
 
 
-def _is_vacant(path: Path) -> bool:
+def _is_vacant(path: Path, spec: Spec) -> bool:
     """Whether a folder is empty, but for what a build leaves that is under way or was killed."""
     if not path.is_dir():
         return not os.path.lexists(path)
     names = {entry.name for entry in path.iterdir() if not _is_litter(entry.name)}
-    return not names or (LOCK in names and names <= {LOCK, LEASE, SPEC})
+    if names == {SPEC}:
+        return (path / SPEC).is_file() and (path / SPEC).read_text(
+            "utf-8", "replace"
+        ) == spec.toml()
+    return not names
 
 
 def _is_litter(name: str) -> bool:
-    return name in (".DS_Store", "Thumbs.db") or fnmatch(name, ".*.part.*")
+    return name in (LOCK, LEASE, ".DS_Store", "Thumbs.db") or fnmatch(name, ".*.part.*")
 
 
 def _claim(run: Run) -> bool:
     """Save a new run, unless another process has taken its folder in the meantime."""
-    if not _is_vacant(run.path):
+    if not _is_vacant(run.path, run.spec):
         return False
     with writing(run.path):
         run.path.mkdir(parents=True, exist_ok=True)
     with suppress(BusyError), locked(run.path, CLAIM_SECONDS):
-        if _is_vacant(run.path):
+        if _is_vacant(run.path, run.spec):
             run.save()
             return True
     return False
 
 
-def _same_run(path: Path, spec: Spec, but_for: tuple[str, ...]) -> Run:
+def _same_run(path: Path, spec: Spec, *, extend: bool) -> Run:
     if not Run.is_at(path):
         raise UserError(f"{path} is in use, and is not a run")
     run = Run.open(path, spec.plugins)
-    if odd := [key for key in differences(run.spec, spec) if not key.startswith(but_for)]:
+    if odd := _fixed_keys(run.spec, spec) if extend else differences(run.spec, spec):
         raise UserError(f"{path} holds a run of another spec, which differs at {some(odd)}")
     return run
 
@@ -105,12 +111,17 @@ def revise(run: Run, spec: Spec) -> Run:
     with run.locked():
         if not run.started:
             checked = check_spec(run.path, spec)
+            (run.path / FROZEN).unlink(missing_ok=True)
             checked.save()
             return checked
-        changed = differences(run.spec, spec)
-        _check_changes(run, changed)
+        # The data may have moved.
+        if odd := [key for key in _fixed_keys(run.spec, spec) if key != "data.path"]:
+            raise UserError(
+                f"{run.path} has started training, so {some(odd)} cannot change. Start a new run "
+                f"from it: {_fine_tuning(run)}"
+            )
         check_same_data(run, spec)
-        if not changed:
+        if not differences(run.spec, spec):
             return run
         checked = check_spec(run.path, spec, run.facts)
         # A plugin that is already in use keeps its recorded version until training goes on.
@@ -137,18 +148,23 @@ def _fine_tuning(run: Run) -> str:
     return f"vpcore train {run.quoted}/spec.toml --set train.start_from={run.quoted}"
 
 
-def _check_changes(run: Run, changed: list[str]) -> None:
-    changeable = (*CHANGEABLE, "data.path")  # the data may have moved
+def _fixed_keys(old: Spec, new: Spec) -> list[str]:
+    """The keys that differ, of those that the training so far depends on."""
     losses = tuple(
         f"metric.{name}."
-        for node in run.spec.nodes.values()
+        for node in old.nodes.values()
         for name in getattr(node.wiring, "loss", ())
     )
-    if odd := [key for key in changed if key.startswith(losses) or not key.startswith(changeable)]:
-        raise UserError(
-            f"{run.path} has started training, so {some(odd)} cannot change. Start a new run from "
-            f"it: {_fine_tuning(run)}"
-        )
+    observers = tuple(
+        f"train.{name}."
+        for name, choice in (old.callbacks | new.callbacks).items()
+        if not choice.cls.changes_weights
+    )
+    return [
+        key
+        for key in differences(old, new)
+        if key.startswith(losses) or not f"{key}.".startswith(CHANGEABLE + observers)
+    ]
 
 
 def _default_places(name: str) -> Iterator[Path]:

@@ -211,7 +211,8 @@ def differences(old: Spec, new: Spec) -> list[str]:
 
 def _flat(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in table.items():
-        if isinstance(value, Mapping):
+        # A callback without options is an empty table, whose presence is its value.
+        if isinstance(value, Mapping) and (value or prefix != "train."):
             yield from _flat(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value

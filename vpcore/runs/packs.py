@@ -18,6 +18,7 @@ from vpcore.errors import UserError
 from vpcore.recordings.cache import cache_folder
 from vpcore.runs.layout import RECORD, SPEC, is_run
 from vpcore.runs.outputs import output
+from vpcore.runs.tensors import FROZEN
 
 if TYPE_CHECKING:
     from vpcore.runs.folder import Run
@@ -39,7 +40,7 @@ def write_pack(run: "Run", path: Path, card: str) -> None:
     """Write a pack. The same run gives the same bytes."""
     weights = []
     if run.summary["parameters"]:
-        weights = [run.weights(run.available(run.spec.eval.weights)), run.weights("frozen")]
+        weights = [run.weights(run.available(run.spec.eval.weights)), run.path / FROZEN]
     with output(path, "pack") as draft, zipfile.ZipFile(draft, "w") as archive:
         for name, text in {CARD: card, **_texts(run)}.items():
             archive.writestr(_member(name), text, zipfile.ZIP_DEFLATED)

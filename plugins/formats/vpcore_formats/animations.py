@@ -78,8 +78,7 @@ class Gif(Animation):
     suffixes = (".gif",)
 
     def write(self, forecast: Forecast, path: Path) -> None:
-        first, *rest = map(Image.fromarray, self.frames(forecast))
-        first.save(path, "GIF", append_images=rest, duration=1000 / self.rate(forecast), loop=0)
+        video.write_gif(path, self.frames(forecast), self.rate(forecast))
 
 
 def _marked(image: Image.Image) -> Image.Image:

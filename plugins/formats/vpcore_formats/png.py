@@ -3,13 +3,20 @@
 from pathlib import Path
 
 import attrs
+import numpy as np
+from PIL import Image
 
 from vpcore.forecasting import Forecast, Writer
 from vpcore_formats.drawing import picture
 
+SIXTEEN_BITS = (0, 65535)
+
 
 class PngSeries(Writer):
-    """A folder with a PNG for each head, sample and step, numbered by frames ahead."""
+    """A folder with a PNG for each head, sample and step, numbered by frames ahead.
+
+    A model of 16-bit grey images gives such images.
+    """
 
     suffixes = ("",)
 
@@ -25,5 +32,12 @@ class PngSeries(Writer):
             for sample, steps in enumerate(forecast[head], 1):
                 label = f"{head}_sample{sample}" if len(forecast[head]) > 1 else head
                 for time, step in zip(times, steps, strict=True):
-                    image = picture(forecast, head, step[None], time, legend=self.options.legend)
+                    image = self._picture(forecast, head, step, time)
                     image.save(path / f"{label}_{time:0{digits}}.png")
+
+    def _picture(self, forecast: Forecast, head: str, step: np.ndarray, time: int) -> Image.Image:
+        limits = [(x.floor, x.ceiling) for x in forecast.signals[head].variables]
+        if limits == [SIXTEEN_BITS] and step.ndim == 3 and not self.options.legend:
+            counts = np.nan_to_num(step[..., 0]).round().clip(*SIXTEEN_BITS)
+            return Image.fromarray(counts.astype(np.uint16))
+        return picture(forecast, head, step[None], time, legend=self.options.legend)
