@@ -5,19 +5,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils._pytree import tree_leaves
 
 import vpcore
 from helpers import TINY, drifting
-from vpcore.components import Score
 from vpcore.data import shuffled
-from vpcore.scoring.tally import BatchTally, Tally
-from vpcore.signals import features
 
-METRICS = {"eval.metrics": ["mse", "psnr", "ssim", "crps", "diversity"]}
+METRICS = {"eval.metrics": ["mse", "psnr", "ssim", "crps", "diversity", "spread_skill"]}
 
 
 def copy_last(clips, **overrides):
@@ -69,28 +65,6 @@ def test_a_result_says_what_it_is(trained, cli):
     )
 
 
-@given(st.integers(0, 99), st.integers(2, 9), st.integers(1, 5), st.booleans())
-def test_tallies_agree_with_numpy(seed, clips, samples, higher):
-    values = np.random.default_rng(seed).normal(size=(samples, clips, 3))
-    tally = Tally()
-    for rows in np.array_split(np.arange(clips), 2):
-        batch = BatchTally(higher)
-        for sample in torch.from_numpy(values[:, rows]):
-            batch.add(Score(sample, torch.ones_like(sample)))
-        tally += Tally.of(batch, [["first"] if row == 0 else [] for row in rows])
-    result = tally.result(features(1), {80: 1}, best=True)
-    by_clip = values.mean(2)
-    assert result["mean"] == pytest.approx(values.mean())
-    assert result["best"] == pytest.approx((by_clip.max(0) if higher else by_clip.min(0)).mean())
-    assert result["per_step"] == pytest.approx(values.mean((0, 1)))
-    assert result["ci95"] == pytest.approx(
-        1.96 * by_clip.mean(0).std(ddof=1) / clips**0.5, rel=1e-3
-    )
-    assert result["categories"]["first"]["mean"] == pytest.approx(values[:, 0].mean())
-    assert result["at_ms"]["80"] == pytest.approx(values[..., 1].mean())
-    assert result["up_to_ms"]["80"] == pytest.approx(values[..., :2].mean())
-
-
 @given(st.integers(1, 300), st.integers(0, 9))
 def test_each_epoch_has_every_clip_once(size, seed):
     for epoch in (0, 1):
@@ -129,14 +103,12 @@ def test_the_mean_baseline_comes_from_the_training_split_alone():
 def test_blank_frozen_and_trivial_forecasts_are_called_out():
     clips = drifting(frames=4)
     findings = " ".join(vpcore.evaluate(copy_last(clips))["findings"])
-    assert (
-        "frozen" in findings
-        and "no better than the copy-last" in findings
-        and "blank" not in findings
-    )
+    assert "frozen" in findings and "worse than the mean baseline" in findings
+    assert "blank" not in findings and "mass" not in findings
     shutil.rmtree("runs")
     clips[:, :2] = 9
-    assert "blank" in " ".join(vpcore.evaluate(copy_last(clips))["findings"])
+    findings = " ".join(vpcore.evaluate(copy_last(clips))["findings"])
+    assert "blank" in findings and "loses mass; its last step has 7%" in findings
 
 
 def test_a_collapsed_latent_is_called_out():

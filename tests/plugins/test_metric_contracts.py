@@ -1,12 +1,15 @@
 import pytest
+from scoring_helpers import WEATHER
 
 from helpers import IMAGE, LABELS, PLUGINS, bundled
 from vpcore.signals import Signal
 from vpcore.testing import check_metric
 from vpcore_datasets.public.h36m import JOINT_NAMES
 
+PRETRAINED = ("lpips", "frechet")
 
-@pytest.mark.parametrize("entry", [p for p in bundled("metric") if "lpips" not in p.id])
+
+@pytest.mark.parametrize("entry", [p for p in bundled("metric") if not p.id.startswith(PRETRAINED)])
 def test_every_metric_keeps_the_contract(entry):
     cls = PLUGINS.load("metric", entry.name)
     signals = {
@@ -15,5 +18,7 @@ def test_every_metric_keeps_the_contract(entry):
         "pose": Signal(kind="pose", shape=(22, 3), names=JOINT_NAMES),
         "points": Signal(kind="points", shape=(9, 3), canvas=(16, 32)),
     }
-    for kind in set(cls.kinds) & signals.keys():
-        check_metric(cls, signals[kind], {"threshold": 0.5} if entry.name == "csi" else {})
+    options = {"thresholds": [0.3, 0.5]} if hasattr(cls.Options, "thresholds") else {}
+    for signal in (*signals.values(), WEATHER):
+        if signal.kind in cls.kinds:
+            check_metric(cls, signal, options)

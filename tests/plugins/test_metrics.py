@@ -7,13 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from scipy.stats import norm
+from scoring_helpers import scored
 from skimage.metrics import structural_similarity
 from sklearn.metrics import jaccard_score, recall_score
 
 import vpcore
 from helpers import PLUGINS, TINY
 from vpcore import UserError
-from vpcore.scoring.tally import BatchTally, Tally
 from vpcore.signals import Signal
 from vpcore.testing import check_metric
 from vpcore_datasets.public.h36m import JOINT_NAMES
@@ -148,9 +148,7 @@ def test_iou_is_averaged_over_the_frames_that_have_a_class_then_over_classes_and
     forecast, target = torch.tensor(
         [[[[0, 0, 1, 1]], [[0, 0, 0, 2]]], [[[0, 0, 0, 1]], [[0, 0, 0, 2]]]]
     )[:, None]
-    batch = BatchTally(higher_is_better=True)
-    batch.add(metric("iou", signal).score(forecast, target))
-    result = Tally.of(batch, []).result(signal, {}, best=True)
+    result = scored(forecast[None], target, signal, {"iou": {}})["iou"]
     assert result["per_class"] == pytest.approx({"a": 5 / 6, "b": 0.5, "c": 1, "d": None})
     assert (result["mean"], result["groups"]["things"]) == pytest.approx((7 / 9, 0.75))
 

@@ -1,30 +1,35 @@
 """`vpcore eval`."""
 
-import os
 from typing import Any
 
 import click
 
 import vpcore
-from vpcore.cli.shared import json_option, plugin_option, print_json, print_scores, set_option
+from vpcore.cli import shared
 
 
 @click.command("eval")
 @click.argument("run", required=False)
-@set_option
-@json_option
-@click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
-@plugin_option
-def command(run: str | None, as_json: bool, as_csv: bool, **options: Any) -> None:
-    """Score the test split beside the trivial baselines."""
-    from vpcore.scoring import results
-
+@shared.set_option
+@click.option("--samples", type=int, metavar="N", help="Futures for each clip: eval.samples.")
+@shared.json_option
+@shared.csv_option
+@click.option("--save", metavar="FOLDER", help="Save all forecasts, with their truth and context.")
+@shared.per_clip_option
+@shared.plugin_option
+def command(
+    run: str | None,
+    overrides: tuple[str, ...],
+    samples: int | None,
+    as_json: bool,
+    as_csv: bool,
+    **options: Any,
+) -> None:
+    """Score the test split beside the baselines."""
     if as_json and as_csv:
         raise click.UsageError("Choose --json or --csv. The run's scores folder gets both.")
-    result = vpcore.evaluate(run, **options)
-    if os.environ.get("RANK", "0") != "0":
-        return
-    if as_csv:
-        click.echo(results.as_csv(result), nl=False)
-    else:
-        (print_json if as_json else print_scores)(result)
+    if samples is not None:
+        overrides = (*overrides, f"eval.samples={samples}")
+    options = {key: value for key, value in options.items() if value is not None}
+    result = vpcore.evaluate(run, overrides=overrides, **options)
+    shared.print_result(result, as_json=as_json, as_csv=as_csv)

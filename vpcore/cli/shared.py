@@ -1,11 +1,15 @@
 """Options and output that several commands have."""
 
 import json
+import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import click
+
+from vpcore.errors import printable
+from vpcore.progress import echo
 
 set_option = click.option(
     "--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Override a key of the spec."
@@ -18,6 +22,8 @@ plugin_option = click.option(
     help="Load a Python file as a plugin.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+csv_option = click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
+per_clip_option = click.option("--per-clip", metavar="FILE", help="Save each clip's scores as CSV.")
 run_option = click.option("--run", metavar="DIR", help="The run folder. [default: runs/NAME]")
 
 
@@ -37,24 +43,31 @@ def print_table(
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     for index, title in enumerate(header):
         table.add_column(
-            title, justify="right" if index >= numbers_from else "left", overflow="fold"
+            printable(title), justify="right" if index >= numbers_from else "left", overflow="fold"
         )
     for row in rows:
-        table.add_row(*row)
+        table.add_row(*map(printable, row))
     width = None if sys.stdout.isatty() else 1000
     Console(markup=False, emoji=False, highlight=False, width=width).print(table)
 
 
 def print_scores(result: Mapping[str, Any]) -> None:
     """Print a result for people."""
-    from vpcore.scoring.results import as_table
+    from vpcore.scoring.tables import as_table, headline
 
-    protocol = result["protocol"]
-    split = "validation" if protocol["split"] == "val" else "test"
-    weights = f", {protocol['weights']} weights (step {protocol['step']:,})" * bool(
-        protocol["weights"]
-    )
-    click.echo(f"{result['clips']:,} {split} clips{weights}; ± is the 95% interval over clips.\n")
-    print_table(*as_table(dict(result)), numbers_from=2)
+    echo(f"{result['summary']}\n{headline(result)}\n")
+    print_table(*as_table(result), numbers_from=2)
     for line in (*result["notes"], *result["findings"]):
-        click.echo(f"! {line}")
+        echo(f"! {line}")
+
+
+def print_result(result: Mapping[str, Any], *, as_json: bool, as_csv: bool) -> None:
+    """Print a result in the form that was asked for, from the main process alone."""
+    from vpcore.scoring import tables
+
+    if os.environ.get("RANK", "0") != "0":
+        return
+    if as_csv:
+        echo(tables.as_csv(result), end="")
+    else:
+        (print_json if as_json else print_scores)(result)

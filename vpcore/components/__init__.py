@@ -1,14 +1,25 @@
 """What a plugin author subclasses: the kinds of component, and the values that they trade."""
 
 from vpcore.components.base import Component, Node, Site
+from vpcore.components.baselines import Baseline, Task, TrainingData
 from vpcore.components.datasets import Batch, Clip, DataOptions, Dataset, Split, Survey, Window
 from vpcore.components.latents import Gaussian, Latent, Prior
-from vpcore.components.metrics import EnsembleMetric, Metric, PairMetric, Score, masked_mean
+from vpcore.components.metrics import (
+    EnsembleMetric,
+    Metric,
+    PairMetric,
+    PooledMetric,
+    Score,
+    masked_mean,
+    row_weights,
+)
 from vpcore.components.predictors import DirectPredictor, Predictor, RecurrentPredictor, State
+from vpcore.components.scored import Scored
 from vpcore.components.stateless import Encoder, Head, Loss, Stage
 from vpcore.components.training import Callback, Optimizer, ParameterGroups, Training
 
 __all__ = [
+    "Baseline",
     "Batch",
     "Callback",
     "Clip",
@@ -27,16 +38,21 @@ __all__ = [
     "Optimizer",
     "PairMetric",
     "ParameterGroups",
+    "PooledMetric",
     "Predictor",
     "Prior",
     "RecurrentPredictor",
     "Score",
+    "Scored",
     "Site",
     "Split",
     "Stage",
     "State",
     "Survey",
+    "Task",
     "Training",
+    "TrainingData",
     "Window",
     "masked_mean",
+    "row_weights",
 ]

@@ -1,45 +1,80 @@
-"""The two forecasts that need no model: the last context frame, and the training data's mean."""
+"""The baselines that plugins offer: which apply, what they learn, and their forecasts."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import torch
 from torch import Tensor
 
-from vpcore.data import Clips
-from vpcore.graph import Graph
-from vpcore.signals import UNLABELLED, Signal
+from vpcore.components import Baseline, Task
+from vpcore.discovery import Plugins
+from vpcore.errors import UserError
+from vpcore.scoring.scorer import MODEL, POSTERIOR, Source
 
-MOST_CLIPS = 512
-AT_ONCE = 16
-
-
-def training_means(graph: Graph, clips: Clips) -> dict[str, Tensor]:
-    """For each head, its mean target over a seeded draw of training clips; for labels, the mode."""
-    totals: dict[str, Tensor] = {}
-    positions = range(min(clips.size, MOST_CLIPS))
-    for start in positions[::AT_ONCE]:
-        batch = clips.drawn(positions[start : start + AT_ONCE], seed=0)
-        for head, stream in graph.topology.heads.items():
-            times = graph.topology.times(head, graph.horizon)
-            values = graph.expected(head, batch.streams[stream], times).flatten(0, 1)
-            totals[head] = totals.get(head, 0) + _sums(values, graph.results[head])
-    return {
-        head: sums.argmax(0) if graph.results[head].kind == "labels" else _ratio(sums)
-        for head, sums in totals.items()
-    }
+Learnt = dict[str, dict[str, Tensor]]
+"""By head, then by the baseline's own names."""
 
 
-def _sums(values: Tensor, signal: Signal) -> Tensor:
-    if signal.kind == "labels":
-        return torch.stack([(values == label).sum(0) for label in range(len(signal.names))])
-    return torch.stack([values.nansum(0), (~values.isnan()).sum(0)]).double()
+class Baselines:
+    """Those that apply to each head. `wanted` names them; by default all are tried."""
+
+    def __init__(
+        self, plugins: Plugins, tasks: Mapping[str, Task], wanted: Sequence[str] | None = None
+    ) -> None:
+        names = [entry.name for entry in plugins.entries("baseline")] if wanted is None else wanted
+        found = {name: plugins.load("baseline", name) for name in names}
+        for name, cls in found.items():
+            if not (isinstance(cls, type) and issubclass(cls, Baseline)):
+                raise UserError(f"the baseline {name!r} must be a subclass of Baseline")
+            if name in (MODEL, POSTERIOR):
+                raise UserError(f"a baseline cannot be named {name!r}. Rename it.")
+        self.classes: dict[str, type[Baseline]] = dict(
+            sorted(found.items(), key=lambda item: item[1].order)
+        )
+        self.instances = {
+            name: {head: cls(task) for head, task in tasks.items() if cls.applies(task)}
+            for name, cls in self.classes.items()
+        }
+        self.learnt: dict[str, Learnt] = {name: {} for name in self.classes}
+        self.wanted = wanted
+
+    def ready(self, name: str) -> dict[str, Baseline]:
+        """By head, where a baseline has learnt what it needs."""
+        return {
+            head: baseline
+            for head, baseline in self.instances[name].items()
+            if baseline.is_ready(self.learnt[name].get(head, {}))
+        }
+
+    def notes(self) -> list[str]:
+        """A sentence for each baseline that was asked for by name, and is not scored."""
+        return [
+            f"The baseline {name} does not apply to this data, or has no training data."
+            for name in self.wanted or ()
+            if not self.ready(name)
+        ]
+
+    def to(self, device: torch.device) -> None:
+        """Move what they have learnt."""
+        for learnt in self.learnt.values():
+            for head, tensors in learnt.items():
+                learnt[head] = {key: x.to(device) for key, x in tensors.items()}
+
+    def sources(self, contexts: Mapping[str, Tensor], phases: Tensor | None) -> Iterator[Source]:
+        """Their forecasts of one batch, from each head's context."""
+        for name in self.classes:
+            for head, baseline in self.ready(name).items():
+                members = baseline.forecast(contexts[head], phases, self.learnt[name].get(head, {}))
+                yield Source(name, _as_forecasts(name, head, baseline.task, members))
 
 
-def _ratio(sums: Tensor) -> Tensor:
-    overall = sums[0].sum() / sums[1].sum().clamp(min=1)
-    return torch.where(sums[1] > 0, sums[0] / sums[1], overall).float()
-
-
-def trivial_forecasts(last: Tensor, mean: Tensor, steps: int) -> dict[str, Tensor]:
-    """Both baselines, from the last context step `[batch, 1, ...]`. The mean fills its gaps."""
-    gaps = last.isnan() if last.is_floating_point() else last == UNLABELLED
-    shape = (len(last), steps, *mean.shape)
-    return {"copy_last": torch.where(gaps, mean, last).expand(shape), "mean": mean.expand(shape)}
+def _as_forecasts(
+    name: str, head: str, task: Task, members: Iterable[Tensor]
+) -> Iterator[dict[str, Tensor]]:
+    shape = (len(task.times), *task.signal.shape)
+    for member in members:
+        if member.shape[1:] != shape:
+            raise UserError(
+                f"the baseline {name!r} must give a list of tensors [batch, "
+                f"{', '.join(map(str, shape))}], but gave one of {list(member.shape)}"
+            )
+        yield {head: member}

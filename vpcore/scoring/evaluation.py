@@ -1,147 +1,232 @@
 """Score one split of a run, over all processes."""
 
-from collections import defaultdict
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
+import attrs
 import torch
-from torch import Tensor
 
-from vpcore.components import Batch, Dataset, EnsembleMetric, Split
-from vpcore.data import Clips, move, open_dataset
+from vpcore.components import Dataset, Split
+from vpcore.data import Clips, open_dataset
 from vpcore.devices import Hardware, ProcessGroup
-from vpcore.errors import UserError
-from vpcore.graph import Graph, Noise
+from vpcore.errors import UserError, at, some
+from vpcore.graph import Graph
+from vpcore.graph.sizes import resize_graph
 from vpcore.progress import progress
 from vpcore.runs import Run
-from vpcore.runs.building import differences
-from vpcore.runs.tensors import load_tensors, save_tensors
-from vpcore.scoring.baselines import training_means
-from vpcore.scoring.findings import findings
+from vpcore.runs.folder import _flat, differences
+from vpcore.scoring.assembly import assemble, steps_at
+from vpcore.scoring.baselines import Baselines
+from vpcore.scoring.batches import Loaded, Schedule, clip_count
+from vpcore.scoring.capacity import Capacity, PeakMemory, cpu_capacity, gpu_capacity, scoring_on
 from vpcore.scoring.latents import latent_curves
-from vpcore.scoring.results import Result, store
-from vpcore.scoring.scorer import Scorer, make_metrics
+from vpcore.scoring.learning import teach
+from vpcore.scoring.results import Result
+from vpcore.scoring.saving import ForecastFiles, check_outputs, forecast_files, save_per_clip
+from vpcore.scoring.scorer import MODEL, POSTERIOR, Forecast, Scorer, Source, draw, make_metrics
+from vpcore.scoring.storage import store
+from vpcore.signals import Signal
 from vpcore.spec import Spec
+from vpcore.spec.document import plain
 
-
-def clip_count(spec: Spec, clips: Clips) -> int:
-    """How many clips of a split are scored."""
-    limit = spec.train.validation_clips if clips.split == "val" else clips.size
-    return min(clips.size, limit, spec.eval.clips or limit)
-
-
-def own_batches(
-    spec: Spec, clips: Clips, group: ProcessGroup, hardware: Hardware
-) -> Iterator[tuple[Batch, Noise]]:
-    """This process's share of the clips that are scored, on its device."""
-    mine, most = group.shard(range(clip_count(spec, clips))), spec.eval.batch_size
-    for start in range(0, len(mine), most):
-        indices = mine[start : start + most]
-        noise = Noise.of(spec.eval.seed, 0, indices).to(hardware.device)
-        yield move(clips.batch(indices), hardware.device), noise
+VALIDATION_SAMPLES = 4
+"""The most samples in the scores that end a training."""
 
 
 def open_run_data(run: Run, spec: Spec) -> Dataset:
     """The run's data, which must still be what its model was built for."""
     dataset = open_dataset(spec, run.facts)
+    run.check_data(spec, dataset)
     for name, signal in run.streams.items():
         now = dataset.streams.get(name)
-        if now and (now.shape, now.range, now.names) != (signal.shape, signal.range, signal.names):
+        if now and (before := _nature(signal)) != (after := _nature(now)):
             raise UserError(
-                f"the stream {name!r} was {signal} with the range {signal.range} when {run.path} "
-                f"was built, and is now {now} with {now.range}. Build a new run for this data."
+                f"the stream {name!r} was {before} when {run.path} was built, and is now {after}. "
+                "Build a new run for this data."
             )
-    for head in spec.heads_without(dataset.streams):
-        raise UserError(f"the data has no target for {head!r} now. Add --set head.{head}=false")
+    if heads := spec.heads_without(dataset.streams):
+        raise UserError(
+            f"the data has no target for {heads[0]!r} now. Add --set head.{heads[0]}=false"
+        )
     return dataset
+
+
+def _nature(signal: Signal) -> str:
+    """All that must stay as it is, in words. A grid's height and width can change."""
+    shape = signal.shape[:-2] if signal.size and not signal.canvas else signal.shape
+    names = [*signal.names, *(f"{x.name} {x.units}".strip() for x in signal.variables)]
+    words = [signal.kind, f"{list(shape)}", f"of {', '.join(names)}" if names else ""]
+    if signal.range and not signal.variables:
+        words.append(f"with the range {signal.range}")
+    return " ".join(filter(None, words))
+
+
+def _at_size_of(dataset: Dataset, graph: Graph, spec: Spec) -> Graph:
+    """The model for the data's present grid and rate. Its scales stay as they were learnt."""
+    streams = {}
+    for name, learnt in graph.data_streams.items():
+        now = dataset.streams.get(name, learnt)
+        streams[name] = attrs.evolve(
+            learnt.resized(now.size) if now.size else learnt,
+            latitudes=now.latitudes,
+            fps=now.fps,
+            cycle=now.cycle,
+        )
+    return graph if streams == graph.data_streams else resize_graph(graph, spec, streams)
+
+
+@attrs.frozen
+class _Model:
+    """A run's model as a source of forecasts."""
+
+    schedule: Schedule
+    hardware: Hardware
+    samples: int
+
+    def forecasts(self, loaded: Loaded, rows: int, *, posterior: bool) -> Iterator[Forecast]:
+        graph = self.schedule.graph
+        request = graph.request(self.schedule.horizon, posterior=posterior)
+        count = 1 if posterior else self.samples
+        futures = draw(graph, self.hardware, loaded.batch, request, loaded.noise, count, rows)
+        return map(self.schedule.chosen, futures)
+
+    def capacity(self, spec: Spec, scorer: Scorer, clips: Clips, count: int) -> Capacity:
+        """How much to do at once, for `count` clips."""
+        size = self.schedule.forecast_bytes()
+        held = self.samples if scorer.holds_samples else 1
+        if spec.eval.batch_size or self.hardware.device.type != "cuda":
+            return cpu_capacity(spec.eval.batch_size, size, held)
+        with PeakMemory() as memory:
+            first = next(self.schedule.batches(clips, range(1), 1, 0, self.hardware))
+            list(attrs.evolve(self, samples=1).forecasts(first, 1, posterior=False))
+        return gpu_capacity(self.hardware.device, size, held, count, memory.peak)
 
 
 @torch.no_grad()
 def score_run(
-    run: Run, spec: Spec, split: Split, group: ProcessGroup, dataset: Dataset | None = None
+    run: Run,
+    spec: Spec,
+    split: Split,
+    group: ProcessGroup,
+    dataset: Dataset | None = None,
+    *,
+    save: str | Path | None = None,
+    per_clip: str | Path | None = None,
 ) -> Result:
-    """Score the test split by the spec's protocol, or the validation split with one sample."""
+    """Score the test split by the spec's protocol, or more briefly the validation split.
+
+    The folder `save` gets all the forecasts, and the file `per_clip` each clip's scores.
+    """
     validation, options = split == "val", spec.eval
+    check_outputs(save, per_clip, [spec.data.options.path])
     hardware = Hardware.choose(spec.train.device, options.precision)
     graph, weights = run.trained_graph(spec)
-    graph.to(hardware.device)
-    metrics = make_metrics(spec, graph, validation=validation)
     dataset = dataset or open_run_data(run, spec)
+    graph = _at_size_of(dataset, graph, spec).to(hardware.device)
     horizon = graph.horizon if validation else options.horizon or graph.horizon
-    samples = 1 if validation else options.samples
-    clips = Clips(dataset, split, graph.window(horizon))
-    count, most = clip_count(spec, clips), options.batch_size
-    steps_at = {head: _steps_at(spec, graph, head, horizon) for head in metrics}
+    samples = min(options.samples, VALIDATION_SAMPLES) if validation else options.samples
+    samples = 1 if validation and not graph.stochastic else samples
+    stride, place = spec.data.options.stride, spec.document.place
+    with at(place("eval", "times")):
+        schedule = Schedule.of(graph, horizon, stride, () if validation else options.times)
+    tasks = schedule.tasks()
+    with at(place("eval", "milliseconds")):
+        for task in tasks.values():
+            steps_at(task, options.milliseconds)
+    metrics = make_metrics(spec, graph, validation=validation)
+    scorer = Scorer({h: graph.results[h] for h in tasks}, {h: metrics[h] for h in tasks})
+    with at(place("eval", "baselines")):
+        baselines = Baselines(spec.plugins, tasks, options.baselines)
 
-    means = _means(run, spec, graph, dataset, group)
-    scorer = Scorer(graph, hardware, metrics, means, horizon, samples, most, options.posterior)
-    with progress(f"Scoring {split}") as update:
-        for done, (batch, noise) in enumerate(own_batches(spec, clips, group, hardware), 1):
-            scorer.add(batch, noise)
-            update(min(1, done * most * group.size / count))
+    clips = Clips(dataset, split, graph.window(horizon))
+    count, changed = clip_count(spec, clips), differences(run.spec, spec)
+    own_data = not any(key.startswith(("data.", "head.")) for key in changed)
+    keeps = group.is_main_rank and own_data
+    notes = teach(baselines, run, spec, graph, dataset, store=keeps)
+    baselines.to(hardware.device)
+
+    model = _Model(schedule, hardware, samples if graph.stochastic else 1)
+    posterior = options.posterior and bool(graph.topology.latents)
+    indices = group.shard(range(count))
+    with (
+        scoring_on(hardware),
+        forecast_files(save, tasks, (count, model.samples), group) as files,
+        progress(f"Scoring {split}") as update,
+    ):
+        capacity = model.capacity(spec, scorer, clips, len(indices))
+        for loaded in schedule.batches(clips, indices, capacity.clips, options.seed, hardware):
+            sources = _sources(model, baselines, loaded, capacity.rows, files, posterior=posterior)
+            scorer.add(loaded.truth, sources, capacity)
+            update(len(scorer.clips) / len(indices))
+        latents = latent_curves(
+            graph, hardware, clips, count, horizon, options.seed, capacity.clips
+        )
     scorer.pool(group)
 
-    scores: dict[str, Any] = defaultdict(lambda: {head: {} for head in metrics})
-    for (source, head, name), tally in scorer.tallies.items():
-        if tally.parts:
-            best = not isinstance(metrics[head][name], EnsembleMetric)
-            scores[source][head][name] = tally.result(
-                graph.results[head], steps_at[head], best=best
-            )
-
-    result: Result = {
-        "clips": count,
-        "samples": samples,
-        "scores": scores["model"],
-        "baselines": {name: scores[name] for name in ("copy_last", "mean")},
-        "times": {head: list(graph.topology.times(head, horizon)) for head in metrics},
-        "latents": latent_curves(graph, hardware, clips, count, horizon, options.seed, most),
-        "protocol": {
-            "dataset": spec.data.use,
-            "split": split,
-            "context": graph.topology.context,
-            "horizon": horizon,
-            "stride": spec.data.options.stride,
-            "shapes": {head: str(signal) for head, signal in graph.results.items()},
-            "stochastic": graph.stochastic,
-            "seed": options.seed,
-            "precision": options.precision,
-            **weights,
-            "overridden": differences(run.spec, spec),
-            "conventions": {
-                h: {n: m.convention for n, m in ms.items()} for h, ms in metrics.items()
-            },
-        },
-        "notes": [*dataset.notes, *filter(None, [clips.left_out])],
+    for curves in latents.values():
+        curves["times"] = [time * stride for time in curves["times"]]
+    protocol = {
+        "dataset": spec.data.use,
+        "split": split,
+        "context": graph.topology.context,
+        "horizon": horizon,
+        "stride": stride,
+        "stochastic": graph.stochastic,
+        "seed": options.seed,
+        "train_seed": run.spec.train.seed,
+        "precision": options.precision,
+        **weights,
+        "overridden": changed,
+        "overrides": _values(spec, changed),
+        "code": run.code_changes(),
     }
-    if "posterior" in scores:
-        result["posterior"] = {"saw_the_future": True, "scores": scores["posterior"]}
-    result["findings"] = list(findings(result, metrics, scorer.signs))
+    notes = [*dataset.notes, *filter(None, [clips.left_out]), *notes, *baselines.notes()]
+    if protocol["code"]:
+        notes.append(
+            f"The code of {some(run.code_changes())} is not what made these weights. "
+            "The scores are stored apart from those of that code."
+        )
+    if options.posterior and not posterior:
+        notes.append("The model has no posterior for eval.posterior to score.")
+    result = assemble(
+        scorer,
+        tasks,
+        baselines,
+        samples=samples,
+        milliseconds=options.milliseconds,
+        protocol=protocol,
+        notes=notes,
+        latents=latents,
+    )
     if group.is_main_rank:
         store(run, spec, result)
+        save_per_clip(result, per_clip)
     return result
 
 
-def _steps_at(spec: Spec, graph: Graph, head: str, horizon: int) -> dict[int, int]:
-    """For each of `eval.milliseconds` at which this head has a step, the step's index."""
-    fps = graph.streams[graph.topology.heads[head]].fps
-    if spec.eval.milliseconds and not fps:
-        place = spec.document.place("eval", "milliseconds")
-        raise UserError(f"{place}: the data has no frame rate. Set data.fps, or remove this key.")
-    stride, times = spec.data.options.stride, graph.topology.times(head, horizon)
-    steps = {round(1000 * t * stride / fps): index for index, t in enumerate(times) if fps}
-    return {ms: steps[ms] for ms in spec.eval.milliseconds if ms in steps}
+def _sources(
+    model: _Model,
+    baselines: Baselines,
+    loaded: Loaded,
+    rows: int,
+    files: ForecastFiles | None,
+    *,
+    posterior: bool,
+) -> Iterator[Source]:
+    schedule, varies = model.schedule, model.schedule.graph.stochastic
+    contexts = schedule.contexts(loaded.batch)
+    forecasts = model.forecasts(loaded, rows, posterior=False)
+    if files:
+        files.write_truth(loaded.truth, contexts)
+        forecasts = files.passing(loaded.truth, forecasts)
+    yield Source(MODEL, forecasts, varies)
+    if posterior:
+        yield Source(POSTERIOR, model.forecasts(loaded, rows, posterior=True), varies)
+    yield from baselines.sources(contexts, schedule.phases(loaded.batch, model.hardware.device))
 
 
-def _means(
-    run: Run, spec: Spec, graph: Graph, dataset: Dataset, group: ProcessGroup
-) -> dict[str, Tensor]:
-    """The mean baseline. The run keeps it, to be scored on data without a train split."""
-    path = run.path / "means.safetensors"
-    reshaped = any(key.startswith("head.") for key in differences(run.spec, spec))
-    if path.exists() and run.started and not reshaped:
-        return load_tensors(path)
-    means = training_means(graph, Clips(dataset, "train", graph.window()))
-    if group.is_main_rank and run.started and spec.data == run.spec.data and not reshaped:
-        save_tensors(path, means, {})
-    return means
+def _values(spec: Spec, keys: list[str]) -> dict[str, Any]:
+    """The spec's values at dotted keys, as JSON has them; `None` for one that it has dropped."""
+    flat = dict(_flat(spec.table()))
+    return {key: plain(flat.get(key)) for key in keys}

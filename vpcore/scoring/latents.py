@@ -17,7 +17,7 @@ def latent_curves(
     graph: Graph, hardware: Hardware, clips: Clips, count: int, horizon: int, seed: int, most: int
 ) -> dict[str, Any]:
     """Mean prior and posterior variance, and the KL, by the frame that each tick predicts."""
-    if not graph.stochastic:
+    if not graph.topology.latents:
         return {}
     plan = graph.plan(graph.request(horizon, posterior=True, forcing="always", losses=True))
     indices = range(min(count, MOST_CLIPS))

@@ -1,105 +1,51 @@
-"""Results as stored files, as CSV, and as rows for tables."""
+"""A result: a dict that JSON can hold, with each clip's scores beside it."""
 
-import csv
-import hashlib
-import io
+import html
 import json
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from functools import cached_property
+from pathlib import Path
+from typing import Any
 
-from vpcore.atomic import write_text
-from vpcore.errors import UserError
-from vpcore.progress import say
-from vpcore.runs import Run
-from vpcore.spec import Spec
+from vpcore.errors import UserError, printable
+from vpcore.scoring.tables import as_csv, as_table, headline, number, sources
 
-Result = dict[str, Any]
+__all__ = ["Result", "as_csv", "as_table", "number", "read_json", "sources"]
 
-
-def sources(result: Result) -> dict[str, Any]:
-    """The scores of everything in a result, by what made the forecast."""
-    posterior = result.get("posterior")
-    seen = {"posterior (saw the future)": posterior["scores"]} if posterior else {}
-    return {"model": result["scores"], **seen, **result["baselines"]}
+FORMAT = 2
 
 
-def as_csv(result: Result) -> str:
-    """One row for each source, head and metric."""
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    columns = ["mean", "ci95", "best", "clips"]
-    steps = [f"step_{step + 1}" for step in range(result["protocol"]["horizon"])]
-    writer.writerow(["source", "head", "metric", *columns, *steps])
-    for source, heads in sources(result).items():
-        for head, metrics in heads.items():
-            for name, entry in metrics.items():
-                writer.writerow([source, head, name, *map(entry.get, columns), *entry["per_step"]])
-    return text.getvalue()
-
-
-class Table(NamedTuple):
-    """Text cells, for the terminal and for the report."""
-
-    header: list[str]
-    rows: list[list[str]]
-
-
-def number(value: float | None) -> str:
-    """A score as people read it."""
-    if value is None:
-        return "-"
-    return f"{value:.2f}" if abs(value) >= 10 else f"{value:#.4g}"
-
-
-def as_table(result: Result) -> Table:
-    """One row for each head and metric, with the baselines beside the model."""
-    others = {name: scores for name, scores in sources(result).items() if name != "model"}
-    best = result["samples"] > 1 and result["protocol"]["stochastic"]
-
-    def rows() -> Iterator[list[str]]:
-        for head, metrics in result["scores"].items():
-            for name, entry in metrics.items():
-                spread = "" if entry["ci95"] is None else f" ± {entry['ci95']:.2g}"
-                theirs = [scores[head].get(name, {}) for scores in others.values()]
-                yield [
-                    *(head, name, number(entry["mean"]) + spread),
-                    *[number(entry.get("best"))] * best,
-                    *(number(their.get("mean")) for their in theirs),
-                    str(entry["clips"]),
-                ]
-
-    names = [f"best of {result['samples']}"] * best + [name.replace("_", "-") for name in others]
-    return Table(["head", "metric", "one sample", *names, "clips"], list(rows()))
-
-
-def store(run: Run, spec: Spec, result: Result) -> None:
-    """Write JSON and CSV. A result with overrides gets a name of its own, and replaces no other."""
-    name = result["protocol"]["split"]
-    if result["protocol"]["overridden"]:
-        name += "-" + hashlib.sha256(spec.toml().encode()).hexdigest()[:8]
+def read_json(path: Path) -> dict[str, Any]:
+    """A file of scores."""
     try:
-        write_text(
-            run.path / "scores" / f"{name}.json", json.dumps(result, indent=1, allow_nan=False)
+        return dict(json.loads(path.read_text(encoding="utf-8")))
+    except (OSError, ValueError, TypeError) as error:
+        raise UserError(f"{path} is damaged ({error}). Delete it and score again.") from None
+
+
+class Result(dict[str, Any]):
+    """What `vpcore eval --json` prints. In a notebook it shows itself as a table."""
+
+    per_clip_file: Path | None = None
+
+    @cached_property
+    def per_clip(self) -> dict[str, Any] | None:
+        """The `clips`, and their `scores` by source, head, metric and statistic, if they are kept.
+
+        Each has the clips' `values`, and as `shifts` how far the score moves without each block.
+        """
+        if self.per_clip_file is None or not self.per_clip_file.is_file():
+            return None
+        return read_json(self.per_clip_file)
+
+    def _repr_html_(self) -> str:
+        def tag(name: str, text: str) -> str:
+            return f"<{name}>{html.escape(printable(text))}</{name}>"
+
+        header, rows = as_table(self)
+        lines = [[tag("th", x) for x in header], *([tag("td", x) for x in row] for row in rows)]
+        table = "".join(f"<tr>{''.join(line)}</tr>" for line in lines)
+        remarks = "".join(tag("li", line) for line in (*self["notes"], *self["findings"]))
+        return (
+            f"<p>{tag('b', self['summary'])}</p>{tag('p', headline(self))}"
+            f"<table>{table}</table><ul>{remarks}</ul>"
         )
-        write_text(run.path / "scores" / f"{name}.csv", as_csv(result))
-    except UserError as error:
-        say(f"The scores are not stored: {error}")
-
-
-def stored_results(run: Run) -> list[Result]:
-    """A run's results: latest weights first, test before validation, plain before overridden."""
-    results = []
-    for path in sorted(run.path.glob("scores/[!.]*.json"), key=lambda p: -p.stat().st_mtime):
-        try:
-            results.append(json.loads(path.read_text(encoding="utf-8")))
-        except ValueError as error:
-            raise UserError(f"{path} is damaged ({error}). Delete it and score again.") from None
-
-    def rank(result: Result) -> tuple[Any, ...]:
-        protocol = result["protocol"]
-        other_model = any(
-            not key.startswith(("eval.", "metric.")) for key in protocol["overridden"]
-        )
-        return other_model, -protocol["step"], protocol["split"], bool(protocol["overridden"])
-
-    return sorted(results, key=rank)

@@ -1,22 +1,31 @@
-"""Score batches of clips: the model's samples, the baselines, and on request the posterior."""
+"""Score batches of forecasts against their truth, whatever has made them."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from typing import NamedTuple
 
 import attrs
 import torch
 from torch import Tensor
 
-from vpcore.components import Batch, EnsembleMetric, Metric, Score
+from vpcore.components import Batch, Metric, PooledMetric
 from vpcore.devices import Hardware, ProcessGroup
-from vpcore.errors import at
+from vpcore.errors import UserError, at
 from vpcore.graph import Graph, Noise, Request
-from vpcore.scoring.baselines import trivial_forecasts
-from vpcore.scoring.findings import vital_signs
-from vpcore.scoring.tally import BatchTally, Tally
+from vpcore.scoring.capacity import CPU_ROWS, Capacity
+from vpcore.scoring.diagnostics import diagnostic_sums
+from vpcore.scoring.ensemble import Ensemble, State, needs_all_samples
+from vpcore.scoring.tally import Tally, best_samples
+from vpcore.scoring.views import Targets, View, make_views
+from vpcore.signals import Signal
 from vpcore.spec import Spec
 
+MODEL, POSTERIOR = "model", "posterior"
+
 Forecast = Mapping[str, Tensor]
+"""One sample of each clip of a batch, for some heads."""
 Metrics = dict[str, dict[str, Metric]]
 """By head, then by name."""
 
@@ -27,10 +36,18 @@ def make_metrics(spec: Spec, graph: Graph, *, validation: bool) -> Metrics:
     for head, result in graph.results.items():
         for name in spec.eval.metrics:
             cls, options = spec.metrics[name].cls, spec.metrics[name].options
-            fits = result.kind in cls.kinds and not cls.objection(options, result)
-            if fits and (cls.in_validation or not validation):
-                with at(f"the metric {name}"):
-                    metrics[head][name] = cls(options, result)
+            if result.kind not in cls.kinds:
+                continue
+            problem = cls.objection(options, result)
+            if validation and (problem or not cls.in_validation):
+                continue
+            with at(f"the metric {name}"):
+                if problem:
+                    raise UserError(
+                        f"cannot score {head!r} ({result}): it {problem}. "
+                        "Mend that, or take it off eval.metrics."
+                    )
+                metrics[head][name] = cls(options, result)
     return metrics
 
 
@@ -41,96 +58,169 @@ def draw(
     request: Request,
     noise: Noise,
     samples: int,
-    most: int,
+    rows: int | None,
 ) -> Iterator[Forecast]:
     """The model's samples. Only the model runs in the hardware's precision, not their reader."""
     with hardware.autocast():
-        futures = graph.futures(batch.streams, request, noise, samples, most)
+        futures = graph.futures(batch.streams, request, noise, samples, rows or CPU_ROWS)
         for future in futures:
             with torch.autocast(hardware.device.type, enabled=False):
                 yield future
 
 
-@attrs.define
+class ClipInfo(NamedTuple):
+    """What a result keeps of each clip."""
+
+    position: int
+    """Its place among the clips that are scored."""
+    name: str = ""
+    block: str = ""
+    """Empty if it is a block of its own."""
+    categories: tuple[str, ...] = ()
+    digests: Mapping[str, bytes] = {}
+    """Of each head's truth."""
+
+
+def digest(values: Tensor) -> bytes:
+    """A short hash of a clip's true values, which are on the CPU."""
+    plain = values.float().nan_to_num(torch.inf).contiguous()  # NaN has many bit patterns
+    return hashlib.blake2b(plain.numpy().data, digest_size=8).digest()
+
+
+@attrs.frozen
+class Truth:
+    """Of one batch."""
+
+    clips: Sequence[ClipInfo]
+    values: Mapping[str, Tensor]
+    """By head, `[batch, time, ...]`."""
+    rows: Mapping[str, list[int]] = attrs.Factory(dict)
+    """For a head that is not scored on all clips, those that it is scored on."""
+
+    def scored(self, head: str, values: Tensor) -> Tensor:
+        """Without the clips that this head is not scored on."""
+        return values[self.rows[head]] if head in self.rows else values
+
+
+class Source(NamedTuple):
+    """The model, its posterior or a baseline, with its samples for one batch."""
+
+    name: str
+    forecasts: Iterable[Forecast]
+    varies: bool = False
+    """Whether it is stochastic, even if it gives only one sample."""
+
+
+class Key(NamedTuple):
+    """One entry of a result."""
+
+    source: str
+    head: str
+    metric: str
+    variable: str | None = None
+    threshold: str | None = None
+
+
 class Scorer:
-    """Holds the sums of everything scored so far."""
+    """Holds the sums of everything scored so far. Without `detailed`, only the plain scores."""
 
-    graph: Graph
-    hardware: Hardware
-    metrics: Metrics
-    means: Mapping[str, Tensor]
-    """The mean baseline. Without it, no baseline is scored."""
-    horizon: int
-    samples: int
-    most: int
-    posterior: bool
-    tallies: dict[tuple[str, str, str], Tally] = attrs.Factory(lambda: defaultdict(Tally))
-    """By source (`"model"`, `"posterior"` or a baseline), head and metric."""
-    signs: Counter[tuple[str, str]] = attrs.Factory(Counter)
-    """By head: the sums from which blank and frozen forecasts are told."""
-
-    def add(self, batch: Batch, noise: Noise) -> None:
-        """Score one batch, which is on the device."""
-        graph, topology = self.graph, self.graph.topology
-        truth, counts = {}, {}
-        trivial: dict[str, dict[str, Tensor]] = defaultdict(dict)
-        for head, stream in topology.heads.items():
-            times = topology.times(head, self.horizon)
-            truth[head] = graph.expected(head, batch.streams[stream], times)
-            # A head is scored on the clips that are long enough for all its steps.
-            lengths = batch.lengths
-            counts[head] = None if lengths is None else lengths >= topology.context + times[-1]
-        for head, mean in self.means.items():
-            last = graph.expected(head, batch.streams[topology.heads[head]], [0])
-            for name, forecast in trivial_forecasts(
-                last, mean.to(last.device), self.horizon
-            ).items():
-                trivial[name][head] = forecast
-        targets = {
-            (head, name): metric.prepare(truth[head])
-            for head, metrics in self.metrics.items()
-            for name, metric in metrics.items()
+    def __init__(
+        self, signals: Mapping[str, Signal], metrics: Metrics, *, detailed: bool = True
+    ) -> None:
+        self.signals, self.metrics, self.detailed = signals, metrics, detailed
+        self.views = {
+            head: make_views(signal, metrics[head], by_variable=detailed)
+            for head, signal in signals.items()
         }
+        self.clips: list[ClipInfo] = []
+        self.tallies: dict[tuple[Key, str], Tally] = defaultdict(Tally)
+        """By entry and statistic: `"mean"`, and of several samples `"best"`, `"ensemble_mean"`."""
+        self.states: dict[Key, list[State]] = {}
+        """Of the metrics that pool over the split, one for each of the first samples."""
+        self.diagnostics: dict[str, Tensor] = {}
 
-        def tally(source: str, forecasts: Iterable[Forecast], *, varies: bool) -> None:
-            running = {
-                key: BatchTally(self.metrics[key[0]][key[1]].higher_is_better) for key in targets
-            }
-            forecasts = list(forecasts)
-            if source == "model":
-                self.signs.update(vital_signs(forecasts[0], truth, graph.results))
-            for (head, name), target in targets.items():
-                metric, samples = self.metrics[head][name], [each[head] for each in forecasts]
-                if not isinstance(metric, EnsembleMetric):
-                    scores = [metric.score(sample, target) for sample in samples]
-                elif len(samples) > 1 or not varies:
-                    scores = [metric.score_ensemble(torch.stack(samples), target)]
-                else:
-                    continue
-                for score in scores:
-                    running[head, name].add(_only(score, counts[head]))
-            for (head, name), part in running.items():
-                self.tallies[source, head, name] += Tally.of(part, batch.categories)
+    @property
+    def holds_samples(self) -> bool:
+        """Whether a metric needs all samples of a batch at once."""
+        return any(needs_all_samples(view) for views in self.views.values() for view in views)
 
-        for name, forecasts in trivial.items():
-            tally(name, [forecasts], varies=False)
-        for source in ["model", "posterior"] if self.posterior and graph.stochastic else ["model"]:
-            request = graph.request(self.horizon, posterior=source == "posterior")
-            samples = self.samples if graph.stochastic and source == "model" else 1
-            futures = draw(graph, self.hardware, batch, request, noise, samples, self.most)
-            tally(source, futures, varies=graph.stochastic)
+    def add(self, truth: Truth, sources: Iterable[Source], capacity: Capacity) -> None:
+        """Score one batch."""
+        self.clips += truth.clips
+        targets = {
+            head: Targets(truth.scored(head, values))
+            for head, values in truth.values.items()
+            if truth.rows.get(head) != []
+        }
+        for source in sources:
+            with ExitStack() as files:
+                ensembles = {
+                    head: Ensemble(self.signals[head], self.views[head], own, capacity, files)
+                    for head, own in targets.items()
+                }
+                for forecast in source.forecasts:
+                    for head in ensembles.keys() & forecast.keys():
+                        ensembles[head].add(truth.scored(head, forecast[head]))
+                for head, ensemble in ensembles.items():
+                    if ensemble.count:
+                        ensemble.finish(varies=source.varies)
+                        rows = truth.rows.get(head, range(len(truth.clips)))
+                        self._count(source.name, head, ensemble, [truth.clips[i] for i in rows])
 
     def pool(self, group: ProcessGroup) -> None:
-        """Replace this process's sums by those of all processes."""
-        parts = group.gather((dict(self.tallies), self.signs))
-        self.tallies, self.signs = defaultdict(Tally), Counter()
-        for tallies, signs in parts:
-            self.signs.update(signs)
-            for key, tally in tallies.items():
-                self.tallies[key] += tally
+        """Replace this process's sums by those of all processes, with the clips in their order."""
+        parts = group.gather((self.clips, dict(self.tallies), self.states, self.diagnostics))
+        self.clips, self.tallies, self.states, self.diagnostics = [], defaultdict(Tally), {}, {}
+        for clips, tallies, states, diagnostics in parts:
+            self.clips += clips
+            for place, tally in tallies.items():
+                self.tallies[place].merge(tally)
+            for key, own in states.items():
+                self._merge_states(key, own)
+            for head, sums in diagnostics.items():
+                self.diagnostics[head] = self.diagnostics.get(head, 0) + sums
+        self.clips.sort(key=lambda clip: clip.position)
+
+    def metric(self, key: Key) -> Metric:
+        """The one behind an entry."""
+        wanted = key.metric, key.variable
+        return next(v.metric for v in self.views[key.head] if (v.name, v.variable) == wanted)
+
+    def _count(self, source: str, head: str, ensemble: Ensemble, clips: list[ClipInfo]) -> None:
+        indices, categories = [clip.position for clip in clips], [clip.categories for clip in clips]
+        for view, sums, of_mean in ensemble.sums():
+            for threshold, classes in _thresholds(view):
+                key = Key(source, head, view.name, view.variable, threshold)
+                statistics = {"mean": sums[..., classes].mean(1)}
+                if of_mean is not None:
+                    statistics["ensemble_mean"] = of_mean[..., classes]
+                    if view.metric.ranked or view.metric.ideal is not None:
+                        statistics["best"] = best_samples(view.metric, sums[..., classes])
+                for statistic, own in statistics.items():
+                    self.tallies[key, statistic].add(own, indices, categories)
+        for view, states in ensemble.states.items():
+            self._merge_states(Key(source, head, view.name, view.variable), states)
+        signal = self.signals[head]
+        if self.detailed and source == MODEL and signal.kind in ("image", "heatmap", "pose"):
+            truth = ensemble.targets.values
+            sums = diagnostic_sums(ensemble.mean.first, ensemble.mean.value(), truth, signal)
+            self.diagnostics[head] = self.diagnostics.get(head, 0) + sums
+
+    def _merge_states(self, key: Key, states: list[State]) -> None:
+        metric = self.metric(key)
+        if key in self.states and isinstance(metric, PooledMetric):
+            states = list(map(metric.merge, self.states[key], states))
+        self.states[key] = states
 
 
-def _only(score: Score, rows: Tensor | None) -> Score:
-    if rows is None:
-        return score
-    return Score(score.value, score.weight * rows.reshape(-1, *[1] * (score.weight.ndim - 1)))
+def _thresholds(view: View) -> Iterator[tuple[str | None, slice]]:
+    """The whole of a score's last axis, and if it has several thresholds, each by its label."""
+    yield None, slice(None)
+    if len(view.metric.thresholds) > 1:
+        for index, level in enumerate(view.metric.thresholds):
+            yield threshold_label(level), slice(index, index + 1)
+
+
+def threshold_label(level: float) -> str:
+    """How a result names a threshold."""
+    return f"{level:.12g}"

@@ -182,9 +182,9 @@ class EvalOptions:
     """Score only the steps that lie this many frames ahead; by default all."""
     baselines: tuple[str, ...] | None = None
     """The baselines to score; by default all that apply."""
-    batch_size: Count = 16
-    """The most forecasts computed at once: by default 16, or on a GPU as many as its memory takes.
-    Scores do not depend on it."""
+    batch_size: Count | None = None
+    """The most forecasts computed at once: by default up to 16, or on a GPU as many as its memory
+    takes. Scores do not depend on it."""
     seed: Natural = 0
     """Decides the latent noise."""
     weights: Literal["best", "last"] = "best"

@@ -1,16 +1,31 @@
 """The contracts of data sets and metrics."""
 
 import json
+import math
 from collections.abc import Mapping
+from functools import reduce
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from vpcore.components import Batch, Dataset, Metric, PairMetric, Split, Window
+from vpcore.components import (
+    Batch,
+    Dataset,
+    EnsembleMetric,
+    Metric,
+    PairMetric,
+    PooledMetric,
+    Score,
+    Split,
+    Window,
+)
+from vpcore.scoring.tally import summarised, weighted_sums
 from vpcore.signals import Signal
 from vpcore.testing.rules import BATCH, STEPS, options_of, random_clips, require, same
 
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
+SAMPLES = 3
 
 
 def check_dataset(cls: type[Dataset], options: Mapping[str, Any] | None = None) -> None:
@@ -28,7 +43,7 @@ def check_dataset(cls: type[Dataset], options: Mapping[str, Any] | None = None) 
         alone = reopened.batch(split, [size - 1], window)
         for name, signal in dataset.streams.items():
             values = batch.streams[name]
-            shape = (2, length, *signal.shape)
+            shape = (2, 1 if signal.role == "static" else length, *signal.shape)
             require(values.shape == shape, f"shapes: {name} is {tuple(values.shape)}, not {shape}")
             require(
                 signal.missing or values.isfinite().all(),
@@ -38,7 +53,14 @@ def check_dataset(cls: type[Dataset], options: Mapping[str, Any] | None = None) 
                 same(values[1:], alone.streams[name]),
                 f"index: a clip of {name} depends on more than its index",
             )
-        first = next(iter(dataset.streams))
+        for field in ("names", "categories", "blocks", "phases"):
+            own = list(getattr(batch, field))
+            require(len(own) in (0, 2), f"shapes: {field} must be empty, or have one for each clip")
+            require(
+                own[1:] == list(getattr(alone, field)),
+                f"index: a clip's entry in {field} depends on more than its index",
+            )
+        first = next(name for name, x in dataset.streams.items() if x.role == "observed")
         repeats = any(same(batch.streams[first][0], other.streams[first][0]) for other in batches)
         require(not repeats, f"splits: {split} starts with a clip of another split")
         batches.append(batch)
@@ -47,26 +69,85 @@ def check_dataset(cls: type[Dataset], options: Mapping[str, Any] | None = None) 
 def check_metric(
     cls: type[Metric], signal: Signal, options: Mapping[str, Any] | None = None
 ) -> None:
-    """Check a metric: a finite score for each clip and step on its own, in its direction."""
+    """Check a metric: finite scores in its direction, however the clips are put in batches."""
     metric = cls(options_of(cls, options), signal)
     require(signal.kind in cls.kinds, f"kinds: {signal.kind} is not among {cls.kinds}")
     require(metric.convention, "convention: write a docstring that says exactly what is computed")
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        forecast, target = random_clips(signal), random_clips(signal)
-    score, perfect = (metric.score(x, metric.prepare(target)) for x in (forecast, target))
-    for part in (*score, *perfect):
+        target, *samples = (_in_range(random_clips(signal), signal) for _ in range(SAMPLES + 1))
+    forecast, perfect = torch.stack(samples), torch.stack([target] * SAMPLES)
+    if signal.missing and target.is_floating_point():
+        target[0, 0] = target[1, 1, ..., 0, :] = torch.nan
+    check = _check_pooled if isinstance(metric, PooledMetric) else _check_clips
+    ordinary, best = check(metric, forecast, target), check(metric, perfect, target)
+    if metric.direction is not None:
+        gain = metric.direction * (best - ordinary)
+        require(gain > 0, "direction: a perfect forecast does not score best")
+
+
+def _in_range(values: Tensor, signal: Signal) -> Tensor:
+    """Values from 0 to 1, stretched to each variable's range."""
+    if not (signal.variables and signal.is_map):
+        return values
+    low, high = torch.tensor([x.range for x in signal.variables], dtype=torch.float64).T
+    values = values * (high - low)[:, None, None] + low[:, None, None]
+    return values if signal.needs_float64 else values.float()
+
+
+def _check_clips(metric: Metric, samples: Tensor, target: Tensor) -> float:
+    """Check a metric that scores each clip and step. Returns its value for all of them."""
+
+    def scored(samples: Tensor, target: Tensor) -> Score:
+        if isinstance(metric, EnsembleMetric):
+            return metric.score_ensemble(samples, metric.prepare(target))
+        return metric.score(samples[0], metric.prepare(target))
+
+    score = scored(samples, target)
+    for part in (*score, *scored(samples[:1], target)):
         require(
-            part.shape[:2] == (BATCH, STEPS),
+            part.shape[:2] == (BATCH, STEPS) and part.ndim <= 3,
             f"shapes: scores are {tuple(part.shape)}, not [batch, time]",
         )
-        require(part.isfinite().all(), "finite: a score is not, perhaps that of a perfect forecast")
-    alone = metric.score(forecast[:1, :1], metric.prepare(target[:1, :1]))
+        require(
+            part.isfinite().all(),
+            "finite: a score is not; perhaps for a perfect forecast, one sample or a missing value",
+        )
+    if len(metric.thresholds) > 1:
+        require(
+            score.value.shape[2:] == (len(metric.thresholds),),
+            "shapes: scores need a last axis with one entry for each threshold",
+        )
+    alone = scored(samples[:, -1:, -1:], target[-1:, -1:])
     require(
-        same(alone.value, score.value[:1, :1]), "batch-mates: other clips or steps change a score"
+        same(alone.value, score.value[-1:, -1:]) and same(alone.weight, score.weight[-1:, -1:]),
+        "batch-mates: other clips or steps change a score",
     )
-    gain = (perfect.value - score.value).mean() * (1 if cls.higher_is_better else -1)
+    if isinstance(metric, EnsembleMetric) and not isinstance(metric, PairMetric):
+        require(
+            same(scored(samples.roll(1, 0), target).value, score.value),
+            "order: the order of the samples changes a score",
+        )
+    return float(summarised(metric, weighted_sums(score).sum((1, 2))))
+
+
+def _check_pooled(metric: Metric, samples: Tensor, target: Tensor) -> float:
+    """Check a metric that pools over a split. Returns its value for all the clips."""
+    assert isinstance(metric, PooledMetric)
+
+    def state(clips: slice) -> dict[str, Tensor]:
+        found = metric.update(samples[0, clips], metric.prepare(target[clips]))
+        require(
+            isinstance(found, dict) and all(isinstance(x, Tensor) for x in found.values()),
+            "state: update must give a dict of tensors",
+        )
+        return found
+
+    whole = metric.compute(state(slice(None)))
+    require(math.isfinite(whole), "finite: the score is not, perhaps that of a perfect forecast")
+    merged = reduce(metric.merge, [state(slice(i, i + 1)) for i in reversed(range(BATCH))])
     require(
-        gain > 0 or isinstance(metric, PairMetric),
-        "direction: a perfect forecast does not score best",
+        math.isclose(metric.compute(merged), whole, rel_tol=1e-3, abs_tol=1e-4),
+        "merge: clips that are merged score otherwise than in one batch",
     )
+    return whole

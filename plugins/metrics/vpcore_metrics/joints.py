@@ -20,6 +20,8 @@ class Mpjpe(Metric):
     """The mean distance of the labelled joints from the truth, however low their confidence is."""
 
     kinds = ("pose", "points")
+    unit = "{}"
+    usual = True
 
     def score(self, forecast: Tensor, target: Tensor) -> Score:
         axes = 2 if self.signal.kind == "points" else target.shape[-1]
@@ -38,6 +40,7 @@ class PositionError(Metric):
     """The mean distance in pixels of labelled, detected points (the thesis's PE and MPJPE)."""
 
     kinds = ("points",)
+    unit = "{}"
     Options = DetectionOptions
 
     def score(self, forecast: Tensor, target: Tensor) -> Score:
@@ -50,6 +53,7 @@ class _Correct(Metric):
 
     kinds = ("points",)
     higher_is_better = True
+    differentiable = False
     over_detected: ClassVar[bool]
 
     @property

@@ -22,6 +22,7 @@ class Accuracy(Metric):
 
     kinds = ("labels",)
     higher_is_better = True
+    differentiable = False
 
     def score(self, forecast: Tensor, target: Tensor) -> Score:
         return masked_mean((forecast == target).float(), target != UNLABELLED)

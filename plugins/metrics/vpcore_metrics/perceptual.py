@@ -13,6 +13,7 @@ from torch import Tensor
 from vpcore import UserError
 from vpcore.components import Metric, Score
 from vpcore.signals import Signal
+from vpcore_metrics.cells import normalised
 
 SMALLEST_SIDE = 32
 
@@ -25,6 +26,8 @@ class Lpips(Metric):
     name: ClassVar[str] = "lpips"
     net: ClassVar[str] = "alex"
     published: ClassVar[str] = "AlexNet_Weights"
+    black: ClassVar[float] = -1.0
+    """What black is to the network. White is 1."""
 
     @attrs.frozen(kw_only=True)
     class Options:
@@ -56,7 +59,6 @@ class Lpips(Metric):
         self.model.requires_grad_(False).to(memory_format=torch.channels_last)
 
     def _backbone(self, path: Path | None) -> dict[str, Tensor]:
-
         import safetensors.torch
         import torchvision
 
@@ -72,14 +74,14 @@ class Lpips(Metric):
         except Exception as error:
             raise UserError(
                 f"cannot {f'read {path}' if path else 'download its backbone'} ({error}). "
-                "Name a file "
-                f"with --set metric.{self.name}.weights=FILE, or take it off eval.metrics."
+                f"Name a file with --set metric.{self.name}.weights=FILE, "
+                "or take it off eval.metrics."
             ) from None
 
     def prepare(self, target: Tensor) -> list[Tensor]:
         """Each layer's features, of unit length at every pixel."""
-        low = self.signal.range[0] if self.signal.range else 0.0
-        images = (2 * (target.flatten(0, 1) - low) / self.signal.peak - 1).expand(-1, 3, -1, -1)
+        images = normalised(target, self.signal).flatten(0, 1).float()
+        images = (self.black + (1 - self.black) * images).expand(-1, 3, -1, -1)
         model = self.model.to(target.device)
         maps = model.net(model.scaling_layer(images).contiguous(memory_format=torch.channels_last))
         return [x / (torch.linalg.vector_norm(x, dim=1, keepdim=True) + 1e-10) for x in maps]
@@ -97,3 +99,13 @@ class LpipsVgg(Lpips):
     name = "lpips_vgg"
     net = "vgg"
     published = "VGG16_Weights"
+
+
+class LpipsVpsuite(Lpips):
+    """LPIPS 0.1 with AlexNet at half the contrast, as in vp-suite and the MSPred thesis.
+
+    Images from 0 to 1 are passed where the network expects -1 to 1.
+    """
+
+    name = "lpips_vpsuite"
+    black = 0.0

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from vpcore.bounds import Fraction
 from vpcore.components import EnsembleMetric, PairMetric, Score, masked_mean
-from vpcore_metrics.errors import difference, known_mean
+from vpcore_metrics.cells import CellMetric, difference, known_mean, pooled_mean, stacked
 
 FEW = 4
 """Up to this many samples, taking every pair is quicker than sorting."""
@@ -32,11 +32,12 @@ def _pair_distances(samples: Tensor) -> Tensor:
     return torch.cat(sums).reshape(samples.shape[1:])
 
 
-class Diversity(PairMetric):
+class Diversity(CellMetric, PairMetric):
     """The absolute difference between two samples, averaged over the elements of a step."""
 
     kinds = ("image", "heatmap", "pose")
     higher_is_better = True
+    unit = "{}"
 
     def score_pair(self, first: Tensor, second: Tensor, target: Tensor) -> Score:
         return known_mean((first - second).abs(), target, self.signal)
@@ -44,6 +45,8 @@ class Diversity(PairMetric):
 
 class _KernelScore(EnsembleMetric):
     """The mean distance of a sample from the truth, less half that between two samples."""
+
+    unit = "{}"
 
     @attrs.frozen(kw_only=True)
     class Options:
@@ -62,13 +65,14 @@ class _KernelScore(EnsembleMetric):
         return (1 - (1 - self.options.alpha) / count) / (count * (count - 1))
 
 
-class Crps(_KernelScore):
+class Crps(CellMetric, _KernelScore):
     """The fair CRPS of each element, E|X - y| - E|X - X'| / 2 over all pairs of distinct samples.
 
     For one sample it is the MAE.
     """
 
     kinds = ("image", "heatmap", "pose")
+    usual = True
 
     def score_ensemble(self, samples: Tensor, target: Tensor) -> Score:
         errors = difference(samples, target, self.signal)
@@ -85,6 +89,7 @@ class Energy(_KernelScore):
     """
 
     kinds = ("pose", "points")
+    usual = True
 
     def score_ensemble(self, samples: Tensor, target: Tensor) -> Score:
         axes = 2 if self.signal.kind == "points" else target.shape[-1]
@@ -94,3 +99,26 @@ class Energy(_KernelScore):
             distances = torch.linalg.vector_norm(errors[shift:] - errors[:-shift], dim=-1)
             values = values - self.pair_factor(len(samples)) * distances.sum(0)
         return masked_mean(values, ~target[..., :axes].isnan().any(-1))
+
+
+class SpreadSkill(CellMetric, EnsembleMetric):
+    """The samples' spread over the RMSE of their mean, both pooled, times sqrt((N + 1) / N).
+
+    With that factor it is 1 for any number of samples that are spread as the truth is.
+    """
+
+    kinds = ("image", "heatmap", "pose")
+    ranked = False
+    ideal = 1.0
+    differentiable = False
+    needs_two_samples = True
+
+    def score_ensemble(self, samples: Tensor, target: Tensor) -> Score:
+        count, errors = len(samples), difference(samples, target, self.signal)
+        centre = errors.mean(0)
+        variance = (errors - centre).square().sum(0) / max(count - 1, 1)
+        parts = variance * (count + 1) / count, centre * centre
+        return stacked([pooled_mean(part, target, self.signal) for part in parts])
+
+    def summarise(self, means: Tensor, weights: Tensor) -> Tensor:
+        return (means[..., 0] / means[..., 1]).sqrt()

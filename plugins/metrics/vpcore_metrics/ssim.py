@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from vpcore.components import Metric, Score, masked_mean
+from vpcore.components import Score, masked_mean, row_weights
 from vpcore.signals import Signal
+from vpcore_metrics.cells import CellMetric, normalised, weighted_mean
 
 WINDOW, SIGMA = 11, 1.5
 C1, C2 = 0.01**2, 0.03**2
@@ -47,11 +48,12 @@ class _Target(NamedTuple):
     """The windows without a missing value."""
 
 
-class Ssim(Metric):
+class Ssim(CellMetric):
     """SSIM of Wang et al.: Gaussian window of 11, sigma 1.5, no padding, on the range 0 to 1."""
 
     kinds = ("image",)
     higher_is_better = True
+    usual = True
 
     @classmethod
     def objection(cls, options: Any, signal: Signal) -> str | None:
@@ -59,8 +61,7 @@ class Ssim(Metric):
 
     def _planes(self, x: Tensor) -> Tensor:
         """`[planes, height, width]`, from 0 to 1."""
-        x = x.flatten(0, 2)
-        return (x - self.signal.range[0]) / self.signal.peak if self.signal.range else x
+        return normalised(x, self.signal).flatten(0, 2)
 
     def prepare(self, target: Tensor) -> _Target:
         planes = self._planes(target).contiguous()
@@ -74,6 +75,8 @@ class Ssim(Metric):
         height, width = planes.shape[1:]
         blur = _blur(height, width, planes)
         count = max(1, PIXELS_AT_ONCE // (height * width)) if planes.is_cpu else len(planes)
+        areas = row_weights(self.signal, planes)
+        even = target.known is None and areas is None
         pieces = []
         for x, y in zip(planes.split(count), target.planes.split(count), strict=True):
             # The two variances are only ever added, so one blur serves both.
@@ -83,8 +86,12 @@ class Ssim(Metric):
             index = (
                 (both + C1 / 2) * (product - both + C2 / 2) / ((each + C1) * (squares - each + C2))
             )
-            pieces.append(index.mean((1, 2)) if target.known is None else index)
-        return masked_mean(4 * torch.cat(pieces).unflatten(0, forecast.shape[:3]), target.known)
+            pieces.append(index.mean((1, 2)) if even else index)
+        values = 4 * torch.cat(pieces).unflatten(0, forecast.shape[:3])
+        if areas is None:
+            return masked_mean(values, target.known)
+        mean, share = weighted_mean(values, target.known, areas[WINDOW // 2 : -(WINDOW // 2)])
+        return Score(mean, (share > 0).to(mean.dtype))
 
 
 class SsimVpsuite(Ssim):

@@ -1,28 +1,192 @@
-"""Scores of a field against a threshold, as weather radar is scored."""
+"""Scores of a field against thresholds, as weather radar is scored."""
+
+import math
+from abc import abstractmethod
+from typing import Any
 
 import attrs
+import torch
 from torch import Tensor
+from torch.nn import functional
 
-from vpcore.components import Metric, Score
+from vpcore.bounds import Side
+from vpcore.components import EnsembleMetric, Score, row_weights
+from vpcore.errors import suggest
+from vpcore.signals import Signal
+from vpcore_metrics.cells import CellMetric, stacked, weighted_mean
 
 
-class Csi(Metric):
-    """The critical success index, hits / (hits + misses + false alarms), pooled over all pixels."""
+@attrs.frozen(kw_only=True)
+class ThresholdOptions:
+    """What counts as an event."""
 
+    threshold: float | None = None
+    """A value at or above this is an event. In the units of scores: 0 to 1 for pictures."""
+    thresholds: tuple[float, ...] = ()
+    """Several of them. Each is reported, and the metric's own value is their mean."""
+    variable: str | None = None
+    """The variable that the thresholds are for; by default all."""
+
+    def __attrs_post_init__(self) -> None:
+        if self.threshold is None and not self.thresholds:
+            raise ValueError("threshold is missing. Add threshold = X, or thresholds = [X, Y].")
+        if self.threshold is not None and self.thresholds:
+            raise ValueError("has both threshold and thresholds. Set one of them to false or [].")
+
+    @property
+    def levels(self) -> list[float]:
+        """All thresholds, each once."""
+        return list(dict.fromkeys(self.thresholds)) if self.threshold is None else [self.threshold]
+
+
+@attrs.frozen
+class _Events:
+    """Of the truth."""
+
+    happened: list[Tensor]
+    """For each threshold."""
+    known: Tensor | None
+    areas: Tensor | None
+
+    def mean(self, values: Tensor) -> Score:
+        return weighted_mean(values.float(), self.known, self.areas)
+
+
+class _Thresholded(CellMetric):
     kinds = ("image", "heatmap")
-    higher_is_better = True
+    differentiable = False
+    Options: Any = ThresholdOptions
 
-    @attrs.frozen(kw_only=True)
-    class Options:
-        threshold: float
-        """A value at or above this is an event. In the units of scores: 0 to 1 for pictures."""
+    def __init__(self, options: ThresholdOptions, signal: Signal) -> None:
+        super().__init__(options, signal)
+        self.thresholds = options.levels
+        self.channels = slice(None)
+        if options.variable:
+            index = [variable.name for variable in signal.variables].index(options.variable)
+            self.channels = slice(index, index + 1)
+
+    @classmethod
+    def objection(cls, options: ThresholdOptions, signal: Signal) -> str | None:
+        names = [variable.name for variable in signal.variables]
+        if options.variable and options.variable not in names:
+            remedy = suggest(options.variable, names).rstrip(".")
+            return f"finds no variable {options.variable!r} ({remedy})"
+        if signal.is_picture and (level := max(options.levels)) > 1:
+            white = 255 if level <= 255 else 65535
+            return (
+                f"never reaches the threshold {level:g}, since pictures are scored from 0 to 1 "
+                f"(for {level:g} of {white}, write {math.floor(level / white * 1e6) / 1e6})"
+            )
+        return None
 
     @property
     def convention(self) -> str:
-        return f"{super().convention} An event is a value of {self.options.threshold:g} or more."
+        levels = ", ".join(f"{level:g}" for level in self.thresholds)
+        of = f" of {self.options.variable}" if self.options.variable else ""
+        several = " The value is the mean over these." if len(self.thresholds) > 1 else ""
+        return f"{super().convention} An event is a value{of} of {levels} or more.{several}"
 
-    def score(self, forecast: Tensor, target: Tensor) -> Score:
-        said = (forecast >= self.options.threshold) & ~target.isnan()
-        happened = target >= self.options.threshold
-        hits, events = (x.flatten(2).sum(2).float() for x in (said & happened, said | happened))
-        return Score(hits / events.clamp(min=1), events)
+    def events(self, values: Tensor) -> list[Tensor]:
+        """For each threshold, where it is reached."""
+        return [values[..., self.channels, :, :] >= level for level in self.thresholds]
+
+    def prepare(self, target: Tensor) -> _Events:
+        known = ~target[:, :, self.channels].isnan() if self.signal.missing else None
+        areas = row_weights(self.signal, target.new_empty((), dtype=torch.float32))
+        return _Events(self.events(target), known, areas)
+
+
+class _Contingency(_Thresholded):
+    """A ratio of two counts of cells."""
+
+    @abstractmethod
+    def cells(self, said: Tensor, happened: Tensor) -> tuple[Tensor, Tensor]:
+        """The cells that count above the line, and those that count below it."""
+
+    def score(self, forecast: Tensor, target: _Events) -> Score:
+        pairs = zip(self.events(forecast), target.happened, strict=True)
+        return _by_threshold([_ratio(*map(target.mean, self.cells(*pair))) for pair in pairs])
+
+
+def _by_threshold(scores: list[Score]) -> Score:
+    return scores[0] if len(scores) == 1 else stacked(scores)
+
+
+def _ratio(part: Score, whole: Score) -> Score:
+    """A score whose weighted mean is the ratio of the pooled totals."""
+    value = part.value / torch.where(whole.value > 0, whole.value, 1)
+    return Score(value, whole.value * whole.weight)
+
+
+class Csi(_Contingency):
+    """The critical success index, hits / (hits + misses + false alarms), pooled over all cells."""
+
+    higher_is_better = True
+
+    def cells(self, said: Tensor, happened: Tensor) -> tuple[Tensor, Tensor]:
+        return said & happened, said | happened
+
+
+class Pod(_Contingency):
+    """The probability of detection, hits / (hits + misses), pooled over all cells."""
+
+    higher_is_better = True
+
+    def cells(self, said: Tensor, happened: Tensor) -> tuple[Tensor, Tensor]:
+        return said & happened, happened
+
+
+class Far(_Contingency):
+    """The false alarm ratio, false alarms / (hits + false alarms), pooled over all cells."""
+
+    def cells(self, said: Tensor, happened: Tensor) -> tuple[Tensor, Tensor]:
+        return said & ~happened, said
+
+
+class Fss(_Thresholded):
+    """The fractions skill score of Roberts and Lean, pooled over all cells, as pysteps has it.
+
+    Cells that are missing from the truth, or lie outside the grid, have no event.
+    """
+
+    higher_is_better = True
+
+    @attrs.frozen(kw_only=True)
+    class Options(ThresholdOptions):
+        window: Side = 9
+        """The side of the neighbourhood, in cells."""
+
+    @property
+    def convention(self) -> str:
+        return f"{super().convention} The window is {self.options.window} cells a side."
+
+    def counts(self, events: Tensor) -> Tensor:
+        """The events in the window around each cell, by running sums along both axes."""
+        size, counts = self.options.window, events.float()
+        before, after = size // 2 + 1, (size - 1) // 2
+        sums = functional.pad(counts, (before, after)).cumsum(-1)
+        counts = sums[..., size:] - sums[..., :-size]
+        sums = functional.pad(counts, (0, 0, before, after)).cumsum(-2)
+        return sums[..., size:, :] - sums[..., :-size, :]
+
+    def prepare(self, target: Tensor) -> _Events:
+        events = super().prepare(target)
+        return attrs.evolve(events, happened=[self.counts(x) for x in events.happened])
+
+    def score(self, forecast: Tensor, target: _Events) -> Score:
+        scores = []
+        for said, true in zip(self.events(forecast), target.happened, strict=True):
+            ours = self.counts(said if target.known is None else said & target.known)
+            # 1 - sum((f - o)^2) / sum(f^2 + o^2) is sum(2 f o) / sum(f^2 + o^2).
+            sides = 2 * ours * true, torch.addcmul(ours * ours, true, true)
+            scores.append(_ratio(*(weighted_mean(x, None, target.areas) for x in sides)))
+        return _by_threshold(scores)
+
+
+class Brier(_Thresholded, EnsembleMetric):
+    """The squared error of the share of samples that have an event, pooled over all cells."""
+
+    def score_ensemble(self, samples: Tensor, target: _Events) -> Score:
+        pairs = zip(self.events(samples), target.happened, strict=True)
+        errors = [said.sum(0, dtype=torch.float32) / len(said) - x.float() for said, x in pairs]
+        return _by_threshold([target.mean(error * error) for error in errors])

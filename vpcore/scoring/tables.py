@@ -1,0 +1,159 @@
+"""Results as CSV, and as rows for tables."""
+
+import csv
+import io
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from vpcore.errors import printable
+
+Scores = Mapping[str, Any]
+Path = tuple[str, ...]
+"""The keys that lead from a metric's entry to that of a variable or a threshold."""
+
+
+def sources(result: Scores) -> dict[str, Any]:
+    """The scores of everything in a result, by what made the forecast."""
+    posterior = result.get("posterior")
+    seen = {"posterior (saw the future)": posterior["scores"]} if posterior else {}
+    return {"model": result["scores"], **seen, **result["baselines"]}
+
+
+def title(baseline: str) -> str:
+    """A baseline's name in a sentence."""
+    return baseline.replace("_", "-")
+
+
+def number(value: float | None) -> str:
+    """A score as people read it."""
+    if value is None:
+        return "-"
+    return f"{value:.2f}" if 10 <= abs(value) < 1e7 else f"{value:#.4g}"
+
+
+def csv_cell(text: str) -> str:
+    """Text that a spreadsheet takes for text, and that a terminal only shows."""
+    text = printable(text).replace("\n", "\\n").replace("\t", "\\t")
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def _csv(rows: Iterable[Sequence[object]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(
+        [csv_cell(x) if isinstance(x, str) else x for x in row] for row in rows
+    )
+    return text.getvalue()
+
+
+def _parts(name: str, entry: Scores, path: Path = ()) -> Iterator[tuple[str, Path]]:
+    """An entry, then each of its several variables and thresholds, with a label and a path."""
+    yield name, path
+    variables, thresholds = entry.get("variables", {}), entry.get("thresholds", {})
+    if len(variables) > 1:
+        for variable, own in variables.items():
+            yield from _parts(f"{name}[{variable}]", own, (*path, "variables", variable))
+    elif len(thresholds) > 1:
+        for level in thresholds:
+            yield f"{name}>={level}", (*path, "thresholds", level)
+
+
+def _follow(entry: Scores, path: Path) -> Scores:
+    for key in path:
+        entry = entry.get(key, {})
+    return entry
+
+
+def as_csv(result: Scores) -> str:
+    """One row for each source, head and metric, and for each of its variables and thresholds."""
+    columns = ["mean", "ci95", "best", "clips"]
+    count = max(map(len, result["times"].values()))
+    steps = [f"step_{step + 1}" for step in range(count)]
+    rows: list[list[object]] = [["source", "head", "metric", *columns, *steps, "ensemble_mean"]]
+    for source, heads in sources(result).items():
+        for head, metrics in heads.items():
+            for name, whole in metrics.items():
+                for label, path in _parts(name, whole):
+                    entry = _follow(whole, path)
+                    per_step = [*entry["per_step"], *[None] * (count - len(entry["per_step"]))]
+                    values = [*map(entry.get, columns), *per_step, entry.get("ensemble_mean")]
+                    rows.append([source, head, label, *values])
+    return _csv(rows)
+
+
+def per_clip_csv(per_clip: Scores) -> str:
+    """One row for each clip, source, head and metric."""
+    statistics = ["mean", "best", "ensemble_mean"]
+    columns = [
+        (source, head, label, _follow(whole, path))
+        for source, heads in per_clip["scores"].items()
+        for head, metrics in heads.items()
+        for name, whole in metrics.items()
+        for label, path in _parts(name, whole)
+    ]
+    rows: list[list[object]] = [["clip", "name", "block", "source", "head", "metric", *statistics]]
+    for row, clip in enumerate(per_clip["clips"]):
+        for *place, entry in columns:
+            if "mean" in entry:
+                values = [
+                    entry[name]["values"][row] if name in entry else None for name in statistics
+                ]
+                rows.append([clip["index"], clip["name"], clip["block"], *place, *values])
+    return _csv(rows)
+
+
+class Table(NamedTuple):
+    """Text cells, for the terminal and for a notebook."""
+
+    header: list[str]
+    rows: list[list[str]]
+
+
+def headline(result: Scores) -> str:
+    """What was scored, and what the intervals are over."""
+    protocol, clips, blocks = result["protocol"], result["clips"], result["blocks"]
+    split = {"val": "validation ", "test": "test "}.get(protocol["split"], "")
+    scored = f"{clips:,} {split}{'clip' if clips == 1 else 'clips'}"
+    if protocol["weights"]:
+        scored += f", {protocol['weights']} weights (step {protocol['step']:,})"
+    if blocks == 1:
+        return f"{scored}; a single recording or block of time gives no interval."
+    over = "clips" if blocks == clips else f"{blocks:,} recordings or blocks of time"
+    return f"{scored}; ± is the 95% interval over {over}."
+
+
+def _columns(result: Scores) -> Iterator[tuple[str, Scores, str]]:
+    """After the model's first: each column's title, scores and statistic."""
+    if result["samples"] > 1 and result["protocol"]["stochastic"]:
+        yield f"mean of {result['samples']}", result["scores"], "ensemble_mean"
+        yield f"best of {result['samples']}", result["scores"], "best"
+    for name, scores in sources(result).items():
+        if name == "model":
+            continue
+        yield title(name), scores, "mean"
+        entries = (entry for metrics in scores.values() for entry in metrics.values())
+        if any(entry.get("ensemble_mean", entry["mean"]) != entry["mean"] for entry in entries):
+            yield f"{title(name)}'s mean", scores, "ensemble_mean"
+
+
+def as_table(result: Scores) -> Table:
+    """A row for each head and metric, or for each of its variables, beside the baselines."""
+    columns, rows = list(_columns(result)), []
+    for head, metrics in result["scores"].items():
+        for name, whole in metrics.items():
+            about = result["metrics"][head][name]
+            for label, path in _parts(name, whole):
+                entry = _follow(whole, path)
+                if not path and len(set(about["variables"].values())) > 1:
+                    continue  # a mean over different units says nothing
+                units = about["variables"][path[1]] if "variables" in path[:1] else about["units"]
+                interval = "" if entry["ci95"] is None else f" ± {entry['ci95']:.2g}"
+                others = [
+                    _follow(scores, (head, name, *path)).get(statistic)
+                    for _, scores, statistic in columns
+                ]
+                cells = [number(entry["mean"]) + interval, *map(number, others)]
+                label = f"{label} ({units})" if units else label
+                rows.append([head, label, *cells, str(entry["clips"])])
+    stochastic = result["protocol"]["stochastic"]
+    first = "one sample" if stochastic and result["samples"] == 1 else "model"
+    return Table(["head", "metric", first, *(name for name, _, _ in columns), "clips"], rows)
