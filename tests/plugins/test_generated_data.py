@@ -1,4 +1,5 @@
 import gzip
+import struct
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from vpcore.components import Window
 from vpcore.data import open_dataset
 from vpcore.testing import check_dataset
 from vpcore_datasets.generated.bouncing import Course, generators
+from vpcore_datasets.generated.digits import read_digits
 from vpcore_datasets.generated.mnist import MovingMnist
 from vpcore_datasets.generated.shapes import Shapes
 
@@ -90,3 +92,22 @@ def test_the_shapes_labels_agree_with_their_frames(index, height, width):
     rows, columns = (long["masks"][0, -1] == 3).nonzero().float().T
     assert long["centers"][0, -1, 2].tolist() == [columns.mean(), rows.mean()]
     assert long["keypoints"][0, -1, 8].tolist() == [columns.mean(), rows.min()]
+
+
+def test_an_interrupted_download_is_tried_again(monkeypatch):
+    name = "MNIST/raw/train-images-idx3-ubyte"
+    whole = struct.pack(">4i", 2051, 2, 28, 28) + bytes(2 * 28 * 28)
+    sizes = iter([100, len(whole)])
+
+    def download(root, download):
+        (Path(root) / name).parent.mkdir(parents=True, exist_ok=True)
+        if (Path(root) / name).write_bytes(whole[: next(sizes)]) < len(whole):
+            raise KeyboardInterrupt
+
+    monkeypatch.setenv("VPCORE_CACHE", "own-cache")
+    monkeypatch.setattr("torchvision.datasets.MNIST", download)
+    Path("own-cache/MNIST/raw").mkdir(parents=True)
+    Path("own-cache", f"{name}.gz").write_bytes(gzip.compress(whole)[:20])
+    with pytest.raises(KeyboardInterrupt):
+        read_digits(None, "train")
+    assert read_digits(None, "train").shape == read_digits(None, "train").shape == (2, 28, 28)

@@ -1,8 +1,10 @@
 """KTH on its real videos; the data that we lack on files written in its published layouts."""
 
 import json
+import random
 import shutil
 import zipfile
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -46,13 +48,39 @@ def test_a_partial_kth_has_both_splits_and_says_so(real_data):
     assert names["val"] and not names["val"] & names["train"]
     assert dataset.size("test", Window(10, 40, 40)) == 1000
     assert "partial, with 16 of 599" in dataset.notes[0]
-    spans = [
-        r.times
-        for found in dataset.recordings.values()
-        for r in found
-        if r.name == "person01_boxing_d1"
-    ]
-    assert spans == [range(95), range(95, 185), range(185, 245), range(245, 360)]
+    listed = [range(95), range(95, 185), range(185, 245), range(245, 360)]
+    assert spans(dataset) == [range(360)]
+    assert spans(Kth(Kth.Options(path=root, protocol="mspred"), {})) == listed
+    assert spans(Kth(Kth.Options(path=root), {"validation": []})) == listed  # format 1
+
+
+def spans(dataset):
+    recordings = (recording for found in dataset.recordings.values() for recording in found)
+    return [recording.times for recording in recordings if recording.name == "person01_boxing_d1"]
+
+
+def test_mspred_draws_kth_sequences_equally_and_tests_all_models_on_the_same_clips(real_data):
+    options = Kth.Options(path=real_data / "kth", protocol="mspred")
+    dataset, long, short = Kth(options, {}), Window(9, 49, 14), Window(9, 14, 14)
+    drawn = Counter(cut.recording for cut in dataset.cuts("train", long))
+    assert len(set(drawn.values())) == 1 and min(len(r.times) for r in drawn) >= 29
+    cuts = list(dataset.cuts("test", long))
+    assert cuts == list(dataset.cuts("test", short))
+    for recording, _, start in cuts:
+        room = max(0, len(recording.times) - 49)
+        assert start - recording.times.start == random.Random(1234).randint(0, room)
+    old = Kth(options, {"validation": dataset.facts["validation"]})
+    assert all(cut.start == cut.recording.times.start for cut in old.cuts("test", long))
+    assert len(set(Counter(cut.recording for cut in old.cuts("train", long)).values())) > 1
+
+
+def test_weights_that_trained_on_a_kth_person_are_not_tested_on_that_person(kth):
+    with zipfile.ZipFile(kth / "boxing.zip") as archive:
+        (kth / "person18_boxing_d1.avi").write_bytes(archive.read(archive.namelist()[0]))
+    first, second = Kth.Options(path=kth), Kth.Options(path=kth, protocol="mspred")
+    facts = Kth.inheritance(first, Kth(first, {}).facts)
+    persons = [{r.name[6:8] for r in Kth(second, f).recordings["test"]} for f in ({}, facts)]
+    assert persons == [{"18", "23"}, {"23"}]
 
 
 def test_kth_reads_the_same_from_its_zips_and_forecasts_30_frames(kth, real_data):
@@ -129,11 +157,15 @@ def test_synpick_in_its_published_layout():
     check_dataset(SynPick, {"path": ".", "skip": 4, "context": 2, "horizon": 2})
     dataset, window = SynPick(SynPick.Options(path=Path(), skip=4), {}), Window(2, 4, 4)
     assert [dataset.size(split, window) for split in ("train", "test")] == [18, 5]
+    same = SynPick(SynPick.Options(path=Path(), skip=4, test_frames=8), {})
+    for own in (window, Window(2, 12, 4)):
+        assert sorted(cut.start for cut in same.cuts("test", own)) == [4, 12]
     streams = dataset.batch("train", [0], window).streams
     assert streams["video"][0, :, 0, 0, 0].tolist() == [4, 5, 6, 7]
     assert streams["masks"].unique().tolist() == [0, 7, 22]
     assert streams["centers"][0, 0, 0].tolist() == [int((-80 / 615 + 0.5) * 112), 32]
     keys = {"data.path": ".", "data.skip": 0, "data.context": 2, "data.horizon": 1}
+    keys["data.test_frames"] = 6
     assert vpcore.build("mspred-synpick", overrides=keys).summary["clips"]["test"] == 2
 
 
@@ -158,14 +190,14 @@ def test_forward_kinematics_keeps_bone_lengths_and_agrees_with_scipy():
 
 
 def test_h36m_in_its_published_layout():
-    random, takes = np.random.default_rng(0), {}
+    generator, takes = np.random.default_rng(0), {}
     for name in [
         "S1/walking_1",
         "S11/walking_1",
         *(f"S5/{a}_{n}" for a in ("eating", "walking") for n in (1, 2)),
     ]:
         (path := Path("h3.6m/dataset", f"{name}.txt")).parent.mkdir(parents=True, exist_ok=True)
-        takes[name] = random.normal(0, 0.01, (400 + 20 * len(takes), 99)).cumsum(0)
+        takes[name] = generator.normal(0, 0.01, (400 + 20 * len(takes), 99)).cumsum(0)
         np.savetxt(path, takes[name], delimiter=",")
     check_dataset(Human36M, {"path": "h3.6m"})
     dataset, window = Human36M(Human36M.Options(path=Path("h3.6m")), {}), Window(10, 35, 35)
@@ -179,6 +211,8 @@ def test_h36m_in_its_published_layout():
             skeleton.positions(takes[take][::2][start : start + 35])[:, skeleton.USED],
             atol=1e-3,
         )
+    far = dataset.batch("test", range(512), Window(10, 160, 160))
+    assert far.names == batch.names and 110 <= far.lengths.min() < far.lengths.max() == 160
     keys = {
         "data.path": "h3.6m",
         "encoder.enc.width": 4,

@@ -174,6 +174,15 @@ class Dataset(Component, ABC):
         return None
 
     @classmethod
+    def inheritance(cls, options: Any, facts: Mapping[str, Any]) -> dict[str, Any] | None:
+        """From a run's options and facts, the facts for a run that starts from its weights.
+
+        They must keep what it trained on out of validation and test. Without them, the new run
+        has the same facts if its options are the same, and otherwise none.
+        """
+        return None
+
+    @classmethod
     def recognises(cls, path: Path) -> bool:
         """Whether `vpcore init` should open this path with this class, and ask for its `survey`."""
         return False

@@ -29,18 +29,21 @@ def inherited_facts(parent: Spec, facts: Mapping[str, Any], spec: Spec) -> dict[
     `parent` and `facts` are that other run's. Nothing that it or its ancestors trained on is then
     validation or test data.
     """
-    if not (issubclass(parent.data.cls, Reader) and "splits" in facts):
-        return dict(facts) if parent.data == spec.data else {}
-    if not issubclass(spec.data.cls, Reader):
+    cls, options = parent.data.cls, parent.data.options
+    if not issubclass(spec.data.cls, Reader if issubclass(cls, Reader) else cls):
         return {}
-    if ledger.is_format_1(facts):
+    if issubclass(cls, Reader) and ledger.is_format_1(facts):
         # Its record knows only three frames of each file. The files themselves tell the rest.
-        for path in (spec.data.options.path, parent.data.options.path):
+        readers = []
+        for path in dict.fromkeys((options.path, spec.data.options.path)):
             with suppress(UserError):
-                reader = parent.data.cls(attrs.evolve(parent.data.options, path=path), facts)
-                if not reader.changes or path == parent.data.options.path:
-                    return ledger.inheritance(reader.ledger)
-    return ledger.inheritance(facts)
+                readers.append(cls(attrs.evolve(options, path=path), facts))
+        if readers:
+            facts = min(readers, key=lambda reader: len(reader.changes)).ledger
+    inherited: dict[str, Any] | None = cls.inheritance(options, facts)
+    if inherited is None:
+        return dict(facts) if parent.data == spec.data else {}
+    return inherited
 
 
 @attrs.frozen(slots=False)

@@ -4,11 +4,13 @@ import base64
 import hashlib
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from vpcore.media.cancelling import cancellable
 from vpcore.recordings import cache
 
 HASH_BYTES = 6
@@ -62,6 +64,16 @@ def fingerprint(hashes: np.ndarray) -> str:
     """The identity of a whole recording."""
     digest = hashlib.sha256(repr(hashes.shape).encode())
     digest.update(hashes.astype("<i8").tobytes())
+    return digest.hexdigest()[:16]
+
+
+def checksum(files: Iterable[Path]) -> str:
+    """A hash of these files' bytes."""
+    digest = hashlib.sha256()
+    for path in files:
+        with path.open("rb") as file:
+            for chunk in cancellable(iter(partial(file.read, 2**24), b"")):
+                digest.update(chunk)
     return digest.hexdigest()[:16]
 
 

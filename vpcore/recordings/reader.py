@@ -58,6 +58,10 @@ class Reader(Recorded):
     def recognises(cls, path: Path) -> bool:
         return bool(cls.suffixes and files.find(path, cls.suffixes, strict=False))
 
+    @classmethod
+    def inheritance(cls, options: Any, facts: Mapping[str, Any]) -> dict[str, Any] | None:
+        return ledger.inheritance(facts) if "splits" in facts else None
+
     def divide(self, recordings: Sequence[Recording]) -> None:
         """Set `recordings`: as the run remembers them, or divided anew, and cut at their gaps."""
         self.all = [

@@ -15,6 +15,7 @@ from vpcore import UserError
 from vpcore.components import DataOptions, Survey
 from vpcore.errors import some
 from vpcore.media import files
+from vpcore.recordings.identity import checksum, hash_frames
 from vpcore.recordings.opening import data_path
 from vpcore.recordings.reader import OTHER_DATA, Reader, name_in
 from vpcore.recordings.recording import Recording
@@ -32,11 +33,28 @@ class Take(NamedTuple):
     names: tuple[str, ...]
     bones: tuple[tuple[int, int], ...]
     fps: float
+    checksum: str
+
+    def steps(self, fps: float | None) -> np.ndarray:
+        """Where each step at another rate lies among the frames."""
+        last = len(self.joints) - 1
+        return np.arange(0, last + 1e-3, self.fps / (fps or self.fps)).clip(max=last)
+
+    def recording(self, name: str, fps: float) -> Recording:
+        """At this rate."""
+        # Rounded, so that a frame's identity does not hang on the last bit of a sine.
+        rounded = self.joints.astype(np.float32).round(3) + 0
+        return Recording.whole(
+            name,
+            {"motion": self.at(fps)[None]},
+            hashes=hash_frames(rounded[None]),
+            stored_frames=self.steps(fps).astype(int),
+            checksum=self.checksum,
+        )
 
     def at(self, fps: float | None) -> np.ndarray:
         """The joints at another rate, interpolated linearly."""
-        last = len(self.joints) - 1
-        times = np.arange(0, last + 1e-3, self.fps / (fps or self.fps)).clip(max=last)
+        last, times = len(self.joints) - 1, self.steps(fps)
         before, share = times.astype(int), (times % 1)[:, None, None]
         after = (before + 1).clip(max=last)
         return ((1 - share) * self.joints[before] + share * self.joints[after]).astype(np.float32)
@@ -63,22 +81,19 @@ def read_take(path: Path) -> Take:
     if len(jumps) > 10 and jumps[0] > 5 * jumps[1:11].max() + 0.05 * np.abs(joints).max():
         joints = joints[1:]
     bones = tuple((int(child), int(parent)) for child, parent in take.edges)
-    return Take(joints, tuple(take.joint_names), bones, round(fps, 2))
+    return Take(joints, tuple(take.joint_names), bones, round(fps, 2), checksum([path]))
 
 
 class Bvh(Reader):
     """A BVH file, or a folder of them with one skeleton. Its stream is `motion`, root-centred."""
 
     honours = frozenset({"path", "fps"})
+    suffixes = frozenset({".bvh"})
 
     @attrs.frozen(kw_only=True)
     class Options(DataOptions):
         turn: bool = True
         """Whether training clips are also turned about the Y axis, which BVH has upright."""
-
-    @classmethod
-    def recognises(cls, path: Path) -> bool:
-        return bool(files.find(path, {".bvh"}))
 
     def __init__(self, options: Options, facts: Mapping[str, Any]) -> None:
         super().__init__(options, facts)
@@ -103,9 +118,8 @@ class Bvh(Reader):
         fps = options.fps or self.facts.setdefault(
             "fps", min(statistics.median_low(self.rates), HIGHEST_DEFAULT_RATE)
         )
-        self.divide(
-            [Recording.whole(name, {"motion": take.at(fps)[None]}) for name, take in takes.items()]
-        )
+        self.takes = takes
+        self.divide([take.recording(name, fps) for name, take in takes.items()])
         train = [
             r.streams["motion"][0, r.times.start : r.times.stop] for r in self.recordings["train"]
         ]
@@ -123,6 +137,11 @@ class Bvh(Reader):
                 bones=bones,
             )
         }
+
+    def former_steps(self, recording: Recording) -> np.ndarray:
+        # Format 1 kept the rate in its facts only if the spec had none.
+        fps = self.facts.get("fps") or self.options.fps
+        return self.takes[recording.name].steps(fps).astype(int)
 
     def viewed(self, stream: str, clip: np.ndarray, view: int) -> np.ndarray:
         cos, sin = np.cos(2 * np.pi * view / TURNS), np.sin(2 * np.pi * view / TURNS)

@@ -1,6 +1,5 @@
 """Decoding footage once, into the cache, with the identity and the time of each frame."""
 
-import hashlib
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -9,11 +8,10 @@ import numpy as np
 
 from vpcore.atomic import replacing
 from vpcore.media import images, video
-from vpcore.media.cancelling import cancellable
 from vpcore.media.footage import Footage
 from vpcore.media.orientation import Orientation
 from vpcore.recordings import Recording, cache
-from vpcore.recordings.identity import frame_hash, hash_block
+from vpcore.recordings.identity import checksum, frame_hash, hash_block
 
 WHITE = 2**16 - 1
 
@@ -100,7 +98,7 @@ def decode(
         for step in video_steps() if footage.is_video else image_steps():
             yield step.transpose(2, 0, 1)
         with replacing(index) as draft:
-            np.savez(draft, hashes=hashes, spans=spans, checksum=_checksum(footage))
+            np.savez(draft, hashes=hashes, spans=spans, checksum=checksum(footage.sources))
 
     how = (rate, gaps, deep) if footage.is_video else ()
     entry = cache.entry(footage.sources, "frames", shape, *how)
@@ -118,15 +116,6 @@ def _hash_planes(planes: Sequence[np.ndarray]) -> int:
     # A sample of the pixels settles it for nearly every frame.
     blank = all((p[::step, ::step] == p[0, 0]).all() for step in (16, 1) for p in planes)
     return frame_hash(b"".join(plane.tobytes() for plane in planes), blank=blank)
-
-
-def _checksum(footage: Footage) -> str:
-    digest = hashlib.sha256()
-    for path in footage.sources:
-        with path.open("rb") as file:
-            for chunk in cancellable(iter(lambda: file.read(2**24), b"")):
-                digest.update(chunk)
-    return digest.hexdigest()[:16]
 
 
 def extremes(recordings: Sequence[Recording]) -> tuple[float, float]:

@@ -2,8 +2,10 @@
 
 import gzip
 import sys
+import tempfile
 import zlib
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
+from http.client import HTTPException
 from pathlib import Path
 
 import numpy as np
@@ -20,8 +22,13 @@ def read_digits(root: Path | None, part: str) -> np.ndarray:
     name = f"{part}-images-idx3-ubyte"
     if root is None:
         root = cache_folder()
-        if not _find(root, name):
-            _download(root)
+        with suppress(UserError):
+            return _read(root, name)
+        _download(root)  # it is not there, or an earlier download broke off
+    return _read(root, name)
+
+
+def _read(root: Path, name: str) -> np.ndarray:
     path = _find(root, name)
     if path is None:
         raise UserError(
@@ -45,10 +52,16 @@ def _find(root: Path, name: str) -> Path | None:
 def _download(root: Path) -> None:
     from torchvision.datasets import MNIST
 
+    folder = root / "MNIST" / "raw"
     try:
-        with redirect_stdout(sys.stderr):
-            MNIST(root, download=True)
-    except (OSError, RuntimeError):
+        folder.mkdir(parents=True, exist_ok=True)
+        # Only whole files reach the cache.
+        with tempfile.TemporaryDirectory(dir=root) as draft, redirect_stdout(sys.stderr):
+            MNIST(draft, download=True)
+            for path in Path(draft, "MNIST", "raw").glob("*-ubyte"):
+                path.replace(folder / path.name)
+    except (OSError, EOFError, RuntimeError, HTTPException):
         raise UserError(
-            "MNIST could not be downloaded. Give its folder with --set data.path=FOLDER."
+            "MNIST could not be downloaded. "
+            "Try again, or give its folder with --set data.path=FOLDER."
         ) from None

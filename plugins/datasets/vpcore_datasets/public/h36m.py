@@ -70,10 +70,9 @@ class Human36M(Recorded):
     def cuts(self, split: Split, window: Window) -> Sequence[Cut]:
         if split != "test":
             return super().cuts(split, window)
-        if window.context > 66 or window.length - window.context > 100:
-            raise UserError(
-                "Human3.6M's test clips have room for 66 frames of context and 100 after it"
-            )
+        if window.context > 66:
+            raise UserError("Human3.6M's test clips have room for 66 frames. Lower data.context.")
+        # Each clip has 100 frames after its context. Later steps are scored where a take has them.
         actions = defaultdict(list)
         for take in self.recordings[split]:
             if len(take.times) <= 166:

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import random
 import re
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,14 +13,14 @@ import attrs
 import numpy as np
 
 from vpcore import UserError
-from vpcore.bounds import Side
+from vpcore.bounds import Count, Side
 from vpcore.components import DataOptions, Split, Window
 from vpcore.media import files, video
 from vpcore.media.arrays import DAMAGE
 from vpcore.recordings import cache
 from vpcore.recordings.opening import data_path, for_each
 from vpcore.recordings.recording import Recording
-from vpcore.recordings.windows import Cut, Recorded
+from vpcore.recordings.windows import Cut, Cuts, Recorded
 from vpcore.signals import Signal
 from vpcore_datasets.public import kth_keypoints
 
@@ -27,6 +28,8 @@ ACTIONS = ("boxing", "handclapping", "handwaving", "jogging", "running", "walkin
 VIDEOS, FPS, TEST_CLIPS, TEST_SEED = 599, 25.0, 1000, 42
 FIRST_TEST_PERSON = {"sttr": 21, "mspred": 17}
 VALIDATION_SHARE = 0.05
+MSPRED_FRAMES, MSPRED_SEED = 49, 1234
+"""MSPred's authors place each test clip with this seed, as if it had this many frames."""
 _NAME = re.compile(rf"person(\d\d)_({'|'.join(ACTIONS)})_d[1-4]", re.IGNORECASE)
 
 
@@ -70,8 +73,10 @@ class Kth(Recorded):
         channels: Literal[1, 3] = 1
         """Grey, or grey repeated to three channels."""
         protocol: Literal["sttr", "mspred"] = "sttr"
-        """`"sttr"` tests on 1,000 seeded clips from the whole videos of persons 21 to 25.
-        `"mspred"` tests on the start of each listed sequence of persons 17 to 25."""
+        """`"sttr"` uses whole videos, and tests on 1,000 seeded clips of persons 21 to 25.
+        `"mspred"` uses the listed sequences, and tests on a clip of each of persons 17 to 25."""
+        min_frames: Count = 29
+        """`"mspred"` leaves out shorter sequences. The thesis tests its levels at 14, 29 and 49."""
         flip: bool = False
         """Whether training clips are also mirrored."""
         keypoints: Path | None = None
@@ -81,7 +86,9 @@ class Kth(Recorded):
         super().__init__(options, facts)
         self.views = 1 + options.flip
         root = data_path(options, "the folder of KTH's videos or zips and 00sequences.txt")
-        sources, listed = _find_videos(root), _read_sequences(root)
+        # Format 1 took every window of the listed sequences, and tested on their starts.
+        self.format_1 = "validation" in facts and "first_test_person" not in facts
+        sources = _find_videos(root)
         decoded = for_each("Decoding", lambda source: source.frames(options.size), sources.values())
         lengths = {name: frames.shape[1] for name, frames in zip(sources, decoded, strict=True)}
         points = kth_keypoints.read(options.keypoints or root, lengths, options.size)
@@ -97,36 +104,57 @@ class Kth(Recorded):
                 name, {"video": frames, **points.get(name, {})}, categories
             )
 
-        tested = [name for name in sources if int(name[6:8]) >= FIRST_TEST_PERSON[options.protocol]]
-        others = sorted(
-            sources.keys() - set(tested), key=lambda name: hashlib.sha256(name.encode()).digest()
-        )
+        self._divide(root)
+        if len(sources) < VIDEOS:
+            tested = {recording.name for recording in self.recordings["test"]}
+            self.notes = [
+                *self.notes,
+                f"This KTH is partial, with {len(sources)} of {VIDEOS} videos "
+                f"({len(tested)} to test on), "
+                "so its scores do not compare with published ones.",
+            ]
+
+    def _divide(self, root: Path) -> None:
+        protocol = self.options.protocol
+        first = max(FIRST_TEST_PERSON[protocol], self.facts.get("first_test_person", 0))
+        if not self.format_1:
+            self.facts.setdefault("first_test_person", first)
+        if first > FIRST_TEST_PERSON[protocol]:
+            self.notes = [f"Tested from person {first} on: these weights have seen the others."]
+        others = [name for name in self.videos if int(name[6:8]) < first]
+        others.sort(key=lambda name: hashlib.sha256(name.encode()).digest())
         held = self.facts.setdefault(
             "validation", others[: max(1, round(VALIDATION_SHARE * len(others)))]
         )
+        listed = _read_sequences(root) if protocol == "mspred" or self.format_1 else {}
+        least = 0 if self.format_1 else self.options.min_frames
         self.recordings = {"train": [], "val": [], "test": []}
         for name, whole in self.videos.items():
-            split: Split = "test" if name in tested else "val" if name in held else "train"
-            if split == "test" and options.protocol == "sttr":
+            split: Split = "test" if name not in others else "val" if name in held else "train"
+            if protocol == "sttr" and (split == "test" or not self.format_1):
                 self.recordings[split].append(whole)
             elif name not in listed:
                 raise UserError(f"00sequences.txt does not list {name}. Use the official file.")
             else:
-                self.recordings[split] += (
-                    attrs.evolve(whole, times=whole.times[span]) for span in listed[name]
-                )
-        if len(sources) < VIDEOS:
-            self.notes = [
-                f"This KTH is partial, with {len(sources)} of {VIDEOS} videos "
-                f"({len(tested)} to test on), "
-                "so its scores do not compare with published ones."
-            ]
+                sequences = (attrs.evolve(whole, times=whole.times[span]) for span in listed[name])
+                self.recordings[split] += (own for own in sequences if len(own.times) >= least)
+
+    @classmethod
+    def inheritance(cls, options: Any, facts: Mapping[str, Any]) -> dict[str, Any]:
+        return {"first_test_person": FIRST_TEST_PERSON[options.protocol], **facts}
 
     def starts(self, split: Split, recording: Recording, window: Window) -> Sequence[int]:
         starts = super().starts(split, recording, window)
-        return starts[:1] if split == "test" else starts
+        if split != "test":
+            return starts
+        room = len(recording.times) - max(MSPRED_FRAMES, window.length)
+        if self.format_1 or not starts or room <= 0:
+            return starts[:1]
+        return [starts[0] + random.Random(MSPRED_SEED).randint(0, room)]
 
     def cuts(self, split: Split, window: Window) -> Sequence[Cut]:
+        if split == "train" and not self.format_1:
+            return _equally([(r, self.starts(split, r, window)) for r in self.recordings[split]])
         if split != "test" or self.options.protocol != "sttr":
             return super().cuts(split, window)
         # SRVP's draw. Where a video is not there, another is drawn.
@@ -135,22 +163,34 @@ class Kth(Recorded):
             for whole in self.recordings[split]
             if len(whole.times) >= window.length
         }
-        random = np.random.RandomState(TEST_SEED)
+        generator = np.random.RandomState(TEST_SEED)
         cuts: list[Cut] = []
         while there and len(cuts) < TEST_CLIPS:
             action, person, scenario = (
-                ACTIONS[random.randint(6)],
-                random.randint(21, 26),
-                random.randint(1, 5),
+                ACTIONS[generator.randint(6)],
+                generator.randint(21, 26),
+                generator.randint(1, 5),
             )
             if whole := there.get(f"person{person}_{action}_d{scenario}"):
-                cuts.append(Cut(whole, 0, random.randint(len(whole.times) - window.length + 1)))
+                cuts.append(Cut(whole, 0, generator.randint(len(whole.times) - window.length + 1)))
         return cuts
 
     def viewed(self, stream: str, clip: np.ndarray, view: int) -> np.ndarray:
         if stream == "video":
             return super().viewed(stream, clip, view)
         return kth_keypoints.mirrored(clip, self.options.size[1])
+
+
+def _equally(starts: Sequence[tuple[Recording, Sequence[int]]]) -> Cuts:
+    """As many clips of each sequence as of the longest, so short ones repeat theirs."""
+    count = max((len(own) for _, own in starts), default=0)
+    return Cuts(
+        [
+            (recording, [own[index * len(own) // count] for index in range(count)])
+            for recording, own in starts
+            if own
+        ]
+    )
 
 
 def _find_videos(root: Path) -> dict[str, Source]:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from vpcore import UserError
-from vpcore.bounds import Natural, Side
+from vpcore.bounds import Count, Natural, Side
 from vpcore.components import DataOptions, Split, Window
 from vpcore.media import files, images
 from vpcore.media.keypoints import reading_json
@@ -55,6 +55,9 @@ class SynPick(Recorded):
         """Height and width."""
         skip: Natural = 72
         """Frames dropped from the start of each episode, while the gripper comes down."""
+        test_frames: Count | None = None
+        """Test clips are chosen as if they had so many frames, after `stride`, so that all models
+        are scored on the same ones. By default, as many as the model needs."""
 
     def __init__(self, options: Options, facts: Mapping[str, Any]) -> None:
         super().__init__(options, facts)
@@ -131,16 +134,19 @@ class SynPick(Recorded):
         return Recording(name, streams, range(1), range(len(frames))[self.options.skip :])
 
     def starts(self, split: Split, recording: Recording, window: Window) -> Sequence[int]:
-        if len(recording.times) < window.length:
+        length = window.length
+        if split == "test" and self.options.test_frames:
+            length = max(window.shortest, (self.options.test_frames - 1) * self.options.stride + 1)
+        if len(recording.times) < length:
             return ()
         track = recording.streams["track"][recording.times.start :]
-        clips = sliding_window_view(track, window.length, axis=0)[..., :: self.options.stride]
+        clips = sliding_window_view(track, length, axis=0)[..., :: self.options.stride]
         steps = np.linalg.norm(np.diff(clips), axis=1)
         in_bin = (np.abs(clips[..., [0, -1]] / BIN[:, None]) <= 0.5 - MARGIN).all((1, 2))
         moves = ((steps > MOVING_STEP).mean(1) >= MOVING_SHARE) & (steps < LARGEST_STEP).all(1)
         starts: list[int] = []
         for start in recording.times.start + np.flatnonzero(in_bin & moves):
-            if split == "train" or not starts or start >= starts[-1] + window.length:
+            if split == "train" or not starts or start >= starts[-1] + length:
                 starts.append(int(start))
         return starts
 
