@@ -213,3 +213,8 @@ def test_crops_keep_float64_and_their_inputs_in_place_and_seek_change_on_any_thr
     assert whole["push"][0, :, 0].tolist() == [3, 4, 5, 6]
     lively = (whole["x"].diff(dim=1) != 0).flatten(1).any(1)
     assert 0.3 < lively.float().mean() < 1  # 16 of 169 places hold some of that corner
+
+
+def test_a_scene_that_loops_is_used_and_its_scores_say_so():
+    data = Numbered({"a.x": 1 + np.arange(100) % 7})
+    assert all(data.frames().values()) and data.notes[0].startswith("100% of the test frames")

@@ -372,3 +372,21 @@ def test_a_name_that_is_not_utf_8_and_a_clip_of_six_frames_give_a_run(cli):
     cli("build", "spec.toml")
     facts = json.loads(Path("runs/spec/run.json").read_text())["facts"]
     assert list(facts["splits"]) == ["caf\\xe9"]
+
+
+def test_footage_that_is_scaled_encoded_and_named_anew_is_not_tested_on_again():
+    def waves(seed, side):
+        phases = np.random.default_rng(seed).uniform(0, 6, 3)
+        y, x = (np.mgrid[:side, :side] + 0.5) * 6 / side
+        moving = [
+            np.sin(x + phases[0] + t * phases[1] / 9) * np.cos(y + phases[2]) for t in range(9)
+        ]
+        return (128 + 100 * np.array(moving)).astype(np.uint8)
+
+    for seed in range(6):
+        film(f"old/{seed}.mkv", waves(seed, 32))
+        film(f"new/{seed + 1}.mp4", waves(seed, 48), codec="libx264", layout="yuv420p")
+    run = opened("old")
+    wanted = [f"{int(recording.name[0]) + 1}.mp4" for recording in run.recordings["test"]]
+    for facts in (run.facts, Videos.inheritance(run.options, run.facts)):
+        assert [recording.name for recording in opened("new", facts).recordings["test"]] == wanted

@@ -11,7 +11,7 @@ import torch
 from vpcore.components import Batch, Dataset, Split, Window
 from vpcore.data.order import shuffled
 from vpcore.errors import UserError, at, some
-from vpcore.recordings import Reader, ledger
+from vpcore.recordings import Reader, format_1
 from vpcore.signals import Signal
 from vpcore.spec import Spec
 
@@ -32,7 +32,7 @@ def inherited_facts(parent: Spec, facts: Mapping[str, Any], spec: Spec) -> dict[
     cls, options = parent.data.cls, parent.data.options
     if not issubclass(spec.data.cls, Reader if issubclass(cls, Reader) else cls):
         return {}
-    if issubclass(cls, Reader) and ledger.is_format_1(facts):
+    if issubclass(cls, Reader) and format_1.is_format_1(facts):
         # Its record knows only three frames of each file. The files themselves tell the rest.
         readers = []
         for path in dict.fromkeys((options.path, spec.data.options.path)):

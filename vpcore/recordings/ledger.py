@@ -2,22 +2,20 @@
 
 In a run's facts:
 
-- `splits`: for each recording's name, its `print`, `checksum`, `shape` (rows and stored frames)
-  and `parts`, each `[split, first row, end row, first frame, end frame]`. A recording that is a
+- `splits`: for each recording's name, its `print`, `checksum`, `sketch`, `shape` (rows and stored
+  frames) and `parts`, each `[split, first row, end row, first frame, end frame]`. One that is a
   copy of another, or all of whose frames are taken, is in `unused` instead.
 - `frames`: the hashes of what the run and its ancestors trained on, and of its validation split.
 - `ancestors`: the entries of earlier runs, for recordings that this run does not have.
 """
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from vpcore.components import Split
 from vpcore.recordings.identity import FrameSet, commonplace, fingerprint
+from vpcore.recordings.likeness import lookalikes, sketch
 from vpcore.recordings.parts import Part, frames_of, hashes_of
 from vpcore.recordings.recording import Recording
 from vpcore.recordings.splitting import (
@@ -31,11 +29,6 @@ from vpcore.recordings.splitting import (
 
 Entry = dict[str, Any]
 Entries = Sequence[tuple[str, Entry]]
-
-
-def is_format_1(facts: Mapping[str, Any]) -> bool:
-    """Whether these facts hold a split that goes by names and by three frames of each."""
-    return "splits" in facts and "frames" not in facts
 
 
 def match(recordings: Sequence[Recording], entries: Entries) -> dict[Recording, int]:
@@ -52,7 +45,7 @@ def match(recordings: Sequence[Recording], entries: Entries) -> dict[Recording, 
         rows, frames = entries[index][1]["shape"]
         return bool(fingerprint(hashes_of(recording)[:rows, :frames]) == entries[index][1]["print"])
 
-    return _pair_off(
+    return pair_off(
         recordings,
         lambda r: [index for index in same[r] if entries[index][0] == r.name],
         lambda r: same[r],
@@ -60,7 +53,7 @@ def match(recordings: Sequence[Recording], entries: Entries) -> dict[Recording, 
     )
 
 
-def _pair_off(
+def pair_off(
     recordings: Sequence[Recording], *rules: Callable[[Recording], Sequence[Any]]
 ) -> dict[Recording, Any]:
     """Give each recording the first free candidate of the first rule that has one."""
@@ -123,8 +116,6 @@ def record(
 def inheritance(facts: Mapping[str, Any]) -> dict[str, Any]:
     """The facts with which a run that starts from this one's weights opens its data."""
     entries = [*map(list, facts["splits"].items()), *facts.get("ancestors", ())]
-    if is_format_1(facts):
-        return {"ancestors": [[name, _sized(entry)] for name, entry in entries]}
     return {"ancestors": entries, "frames": {"train": facts["frames"]["train"]}}
 
 
@@ -139,18 +130,17 @@ def divide_anew(
     ordered = sorted(recordings, key=lambda r: ("train", *HELD_OUT, None).index(named[r.name]))
     known = match(ordered, ancestors)
     new = _distinct([r for r in ordered if r not in known], [entry for _, entry in ancestors])
-    # A file that was scaled or encoded again has only its name and its length to show for it.
     used = set(known.values())
-    gone = {(n, *e["shape"]): i for i, (n, e) in enumerate(ancestors) if i not in used}
-    lookalikes = {
-        r: gone[key]
-        for r in new
-        if (key := (r.name, *hashes_of(r).shape)) in gone and _trains(ancestors[gone[key]][1])
+    # Where a file that was trained on has been replaced, its name and length are reason enough.
+    gone = {
+        (n, *e["shape"]): i for i, (n, e) in enumerate(ancestors) if i not in used and _trains(e)
     }
+    alike = {r: gone[key] for r in new if (key := (r.name, *hashes_of(r).shape)) in gone}
+    alike |= lookalikes(new, {index: entry for index, (_, entry) in enumerate(ancestors)})
 
     kept: Division = {split: [] for split in SPLITS}
-    fresh = [Part.whole(recording) for recording in new if recording not in lookalikes]
-    for recording, index in (known | lookalikes).items():
+    fresh = [Part.whole(recording) for recording in new if recording not in alike]
+    for recording, index in (known | alike).items():
         entry, whole = ancestors[index][1], Part.whole(recording)
         if named[recording.name] == "train" != named_split(ancestors[index][0]):  # moved there
             kept["train"].append(whole)
@@ -176,7 +166,11 @@ def divide_anew(
     splitter.share_out(given["train"] + pool, [s for s in HELD_OUT if s not in has_own])
 
     absent = [list(pair) for index, pair in enumerate(ancestors) if index not in used]
-    return record(recordings, splitter.result(), trained) | {"ancestors": absent}
+    found = record(recordings, splitter.result(), trained)
+    for recording in recordings:
+        if recording.name in found["splits"]:
+            found["splits"][recording.name]["sketch"] = sketch(recording)
+    return found | {"ancestors": absent}
 
 
 def _trains(entry: Entry) -> bool:
@@ -208,7 +202,9 @@ def divide_as_recorded(
     differences = {
         "changed": [r.name for r in unseen if r.name in lost],
         "gone": sorted(lost - {r.name for r in unseen}),
-        "longer": [r.name for r, i in known.items() if _entry_shape(r) != entries[i][1]["shape"]],
+        "longer": [
+            r.name for r, i in known.items() if [*hashes_of(r).shape] != entries[i][1]["shape"]
+        ],
     }
     if not division["test"] and unseen:
         division["test"] = _other_data(recordings, unseen, needed, facts)
@@ -218,69 +214,20 @@ def divide_as_recorded(
     return division, differences
 
 
-def _entry_shape(recording: Recording) -> list[int]:
-    return list(hashes_of(recording).shape)
-
-
 def _other_data(
     recordings: Sequence[Recording], unseen: list[Recording], needed: int, facts: Mapping[str, Any]
 ) -> list[Part]:
     named = named_splits(recordings)
     chosen = [r for r in unseen if named[r.name] == "test"]
     chosen = chosen or [r for r in unseen if named[r.name] is None]
-    ancestors = [entry for _, entry in facts.get("ancestors", ()) if _trains(entry)]
+    earlier = [entry for _, entry in facts.get("ancestors", ()) if _trains(entry)]
+    chosen = _distinct(chosen, earlier)
+    entries = dict(enumerate([*facts["splits"].values(), *earlier]))
+    alike = lookalikes(chosen, entries)
+    parts = [Part.whole(recording) for recording in chosen if recording not in alike]
+    for recording, key in alike.items():
+        parts += [part for split, part in _parts(recording, entries[key]) if split == "test"]
     seen = FrameSet(FrameSet.decode(text).hashes for text in facts["frames"].values())
     splitter = Splitter(needed, commonplace([hashes_of(r) for r in recordings]), seen)
-    splitter.claim("test", [Part.whole(recording) for recording in _distinct(chosen, ancestors)])
+    splitter.claim("test", parts)
     return splitter.division["test"]
-
-
-def _sized(entry: Entry) -> Entry:
-    """A format-1 entry with its shape, which its parts reach."""
-    return entry | {"shape": [max(part[index] for part in entry["parts"]) for index in (2, 4)]}
-
-
-def migrated(
-    recordings: Sequence[Recording],
-    facts: Mapping[str, Any],
-    former_steps: Callable[[Recording], np.ndarray],
-) -> dict[str, Any]:
-    """The same split as format 1 stored it, with its recordings known by their whole contents."""
-    entries = {name: _sized(entry) for name, entry in facts["splits"].items()}
-    by_print = defaultdict(list)
-    for name, entry in entries.items():
-        by_print[entry["print"]].append(name)
-    same = {recording: by_print[_three_frames(recording)] for recording in recordings}
-
-    def same_name_and_length(recording: Recording) -> list[str]:
-        shape = [len(recording.rows), len(former_steps(recording))]
-        alike = recording.name in entries and entries[recording.name]["shape"] == shape
-        return [recording.name] if alike and not same[recording] else []
-
-    known = _pair_off(
-        recordings,
-        lambda r: [name for name in same[r] if name == r.name],
-        lambda r: same[r],
-        same_name_and_length,
-    )
-    # Format 1 listed only the first of identical recordings, and the others followed it.
-    known |= {r: same[r][-1] for r in recordings if r not in known and same[r]}
-    division: Division = {split: [] for split in SPLITS}
-    for recording, name in known.items():
-        stored = np.append(former_steps(recording), hashes_of(recording).shape[1])
-        for split, first, last, start, stop in entries[name]["parts"]:
-            frames = range(*stored.take([start, stop], mode="clip").tolist())
-            division[split].append(Part(recording, range(first, last), frames))
-    current = record([r for r in recordings if r in known], division, FrameSet())
-    lost = {name: entries[name] for name in sorted(entries.keys() - known.values())}
-    return current | {"splits": lost | current["splits"]}
-
-
-def _three_frames(recording: Recording) -> str:
-    """Format 1's fingerprint."""
-    values = next(iter(recording.streams.values()))
-    digest = hashlib.sha256(repr(values.shape).encode())
-    for share in (0, 1, 2):
-        row, time = (share * (len(span) - 1) // 2 for span in (recording.rows, recording.times))
-        digest.update(np.asarray(values[row, time : time + 1]).tobytes())
-    return digest.hexdigest()[:16]

@@ -12,8 +12,8 @@ from vpcore.bounds import LARGEST_SIDE
 from vpcore.components import Split, Survey, Window
 from vpcore.errors import UserError, some
 from vpcore.media import files
-from vpcore.recordings import ledger
-from vpcore.recordings.identity import fingerprint, hash_frames
+from vpcore.recordings import format_1, ledger
+from vpcore.recordings.identity import BLANK, fingerprint, hash_frames
 from vpcore.recordings.parts import Part, frames_of, hashes_of
 from vpcore.recordings.recording import Recording
 from vpcore.recordings.splitting import SPLITS, frames_needed
@@ -50,7 +50,7 @@ class Reader(Recorded):
 
     def __init__(self, options: Any, facts: Mapping[str, Any]) -> None:
         super().__init__(options, facts)
-        self.format_1 = ledger.is_format_1(facts)
+        self.format_1 = format_1.is_format_1(facts)
         """Whether the run was built by vpcore 0.1, whose windows and units it keeps."""
         self.covers_phases = not self.format_1
 
@@ -60,6 +60,8 @@ class Reader(Recorded):
 
     @classmethod
     def inheritance(cls, options: Any, facts: Mapping[str, Any]) -> dict[str, Any] | None:
+        if format_1.is_format_1(facts):  # without its data, only names and lengths are known
+            facts = format_1.migrated([], facts, lambda _: np.zeros(0))
         return ledger.inheritance(facts) if "splits" in facts else None
 
     def divide(self, recordings: Sequence[Recording]) -> None:
@@ -77,7 +79,7 @@ class Reader(Recorded):
         self.ledger = self.facts
         """The facts, in today's format."""
         if self.format_1:
-            self.ledger = ledger.migrated(self.all, self.facts, self.former_steps)
+            self.ledger = format_1.migrated(self.all, self.facts, self.former_steps)
         self._division, differences = ledger.divide_as_recorded(self.all, needed, self.ledger)
         self.recordings = {
             split: [
@@ -100,7 +102,19 @@ class Reader(Recorded):
         }
         self.unseen = list(self.facts["splits"]) if is_new else differences["other"]
         self.notes = list(sentences.values())
+        if (share := self._repeated_share()) > 0.5:
+            self.notes.append(
+                f"{share:.0%} of the test frames are also training frames, as where a scene loops "
+                "or stands still. The scores do not show how the model does on new frames."
+            )
         self.changes = [sentences[kind] for kind in ("changed", "gone") if kind in sentences]
+
+    def _repeated_share(self) -> float:
+        """Of the test split's frames that are not blank."""
+        tested = frames_of(self._division["test"]).hashes
+        tested = tested[tested & BLANK == 0]
+        trained = frames_of(self._division["train"])
+        return float(trained.holds(tested).mean()) if len(tested) else 0.0
 
     def former_steps(self, recording: Recording) -> np.ndarray:
         """The stored frame that each step showed to a run of format 1, at that run's rate."""
