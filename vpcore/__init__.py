@@ -7,7 +7,19 @@ from vpcore.errors import UserError
 from vpcore.hookspecs import hookimpl
 
 if TYPE_CHECKING:
-    from vpcore.api import build, evaluate, export, init, load, model, pack, report, sweep, train
+    from vpcore.api import (
+        build,
+        evaluate,
+        export,
+        init,
+        load,
+        model,
+        pack,
+        report,
+        score,
+        sweep,
+        train,
+    )
 
 __all__ = [
     "UserError",
@@ -20,6 +32,7 @@ __all__ = [
     "model",
     "pack",
     "report",
+    "score",
     "sweep",
     "train",
 ]

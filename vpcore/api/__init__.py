@@ -7,7 +7,7 @@ run is a `Run`, a folder, a packed file, or `None` for the one last built from t
 user's mistake raises `UserError`.
 """
 
-from vpcore.api.jobs import build, evaluate, export, init, load, model, pack, report, train
+from vpcore.api.jobs import build, evaluate, export, init, load, model, pack, report, score, train
 from vpcore.api.sweeps import sweep
 
 __all__ = [
@@ -19,6 +19,7 @@ __all__ = [
     "model",
     "pack",
     "report",
+    "score",
     "sweep",
     "train",
 ]

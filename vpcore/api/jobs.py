@@ -1,7 +1,7 @@
 """The functions behind the commands that work on one run."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +31,7 @@ from vpcore.runs import Run, RunLike, build_run, packs
 from vpcore.runs.building import check_same_data, revise
 from vpcore.runs.layout import REPORT
 from vpcore.runs.migration import FORMAT
-from vpcore.scoring import Result, score_run
+from vpcore.scoring import Result, score_forecasts, score_run
 from vpcore.scoring.evaluation import open_run_data
 from vpcore.spec import Overrides
 from vpcore.training import train_run
@@ -199,14 +199,42 @@ def _names_a_run(source: RunLike | SpecLike, plugins: PluginList) -> bool:
 
 
 def evaluate(
-    run: RunLike = None, *, data: Any = None, overrides: Overrides = (), plugins: PluginList = ()
+    run: RunLike = None,
+    *,
+    data: Any = None,
+    save: str | Path | None = None,
+    per_clip: str | Path | None = None,
+    overrides: Overrides = (),
+    plugins: PluginList = (),
 ) -> Result:
-    """Score the test split beside the baselines. The result is stored in the run too."""
+    """Score the test split beside the baselines. The result is stored in the run too.
+
+    The folder `save` gets all forecasts, and the CSV file `per_clip` each clip's scores.
+    """
     opened = open_run(run, plugins)
     spec = overridden_spec(opened, overrides, data)
     require_data(opened, spec)
     with ProcessGroup.joined() as group:
-        return score_run(opened, spec, "test", group)
+        return score_run(opened, spec, "test", group, save=save, per_clip=per_clip)
+
+
+def score(
+    forecast: Any,
+    truth: Any,
+    metrics: str | Sequence[str] | None = None,
+    *,
+    context: Any = None,
+    per_clip: str | Path | None = None,
+    overrides: Overrides = (),
+    plugins: PluginList = (),
+) -> Result:
+    """Score forecasts that another program has made, as `evaluate` scores a run's.
+
+    Each is a path, an array or an xarray object. Arrays are `[clips, samples, steps, ...]` and
+    `[clips, steps, ...]`, with the channels last. `context` has the frames before, for baselines.
+    """
+    found = load_plugins(plugins)
+    return score_forecasts(forecast, truth, context, metrics or (), overrides, found, per_clip)
 
 
 def load(run: RunLike = None, *, overrides: Overrides = (), plugins: PluginList = ()) -> Forecaster:

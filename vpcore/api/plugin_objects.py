@@ -31,6 +31,7 @@ _KINDS: dict[type, str] = {
     components.Callback: "callback",
     components.Dataset: "dataset",
     components.Metric: "metric",
+    components.Baseline: "baseline",
     Writer: "writer",
 }
 

@@ -15,6 +15,7 @@ from vpcore.cli import (
     predict,
     presets,
     report,
+    score,
     sweep,
     train,
 )
@@ -46,6 +47,7 @@ for _module in (
     build,
     train,
     evaluate,
+    score,
     predict,
     report,
     sweep,

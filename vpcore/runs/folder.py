@@ -205,15 +205,16 @@ RunLike = Run | os.PathLike[str] | str | None
 
 def differences(old: Spec, new: Spec) -> list[str]:
     """The dotted keys at which two specs differ."""
-    before, after = dict(_flat(old.table())), dict(_flat(new.table()))
+    before, after = dict(flattened(old.table())), dict(flattened(new.table()))
     return sorted(key for key in before | after if before.get(key) != after.get(key))
 
 
-def _flat(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """A nested table's values, by their dotted keys."""
     for key, value in table.items():
         # A callback without options is an empty table, whose presence is its value.
         if isinstance(value, Mapping) and (value or prefix != "train."):
-            yield from _flat(value, f"{prefix}{key}.")
+            yield from flattened(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value
 

@@ -35,7 +35,13 @@ def _keep_losses(table: Table, record: Record) -> None:
             losses["mae"] = losses.get("mae", 0) + losses.pop(name)
 
 
-STEPS: dict[int, list[Step]] = {1: [_record_versions, _keep_losses]}
+def _unset_default_batch(table: Table, record: Record) -> None:
+    """Scores do not depend on `eval.batch_size`, and unset it fills the device."""
+    if table["eval"].get("batch_size") == 16:
+        del table["eval"]["batch_size"]
+
+
+STEPS: dict[int, list[Step]] = {1: [_record_versions, _keep_losses, _unset_default_batch]}
 """For each earlier format, the steps that lead to the next."""
 
 

@@ -21,8 +21,6 @@ from vpcore.media.files import IMAGES
 from vpcore.recordings.cache import cache_folder
 from vpcore.runs.layout import REPORT, is_entry, is_run
 
-REMEDY = "Choose another name, or delete it first."
-
 
 class _File(NamedTuple):
     path: str
@@ -113,7 +111,8 @@ def _check_free(places: Iterable[Path], own: set[Path], kind: str) -> None:
     taken = [place for place in places if os.path.lexists(place) and place not in own]
     if taken:
         raise UserError(
-            f"will not overwrite {some(taken, 2)}: it is not a {kind} as vpcore wrote it. {REMEDY}"
+            f"will not overwrite {some(taken, 1)}: vpcore replaces only a {kind} that it wrote "
+            "there, and that has not changed since. Choose another name, or delete the old one."
         )
 
 

@@ -15,7 +15,7 @@ from vpcore.graph import Graph
 from vpcore.graph.sizes import resize_graph
 from vpcore.progress import progress
 from vpcore.runs import Run
-from vpcore.runs.folder import _flat, differences
+from vpcore.runs.folder import differences, flattened
 from vpcore.scoring.assembly import assemble, steps_at
 from vpcore.scoring.baselines import Baselines
 from vpcore.scoring.batches import Loaded, Schedule, clip_count
@@ -228,5 +228,5 @@ def _sources(
 
 def _values(spec: Spec, keys: list[str]) -> dict[str, Any]:
     """The spec's values at dotted keys, as JSON has them; `None` for one that it has dropped."""
-    flat = dict(_flat(spec.table()))
+    flat = dict(flattened(spec.table()))
     return {key: plain(flat.get(key)) for key in keys}
