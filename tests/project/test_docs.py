@@ -18,6 +18,7 @@ PAGES = [
     "docs/your-data.md",
     "docs/forecasting.md",
     "docs/plugins.md",
+    "docs/report.md",
 ]
 BLOCK = re.compile(r'^```(sh|python|toml)(?: title="(.+?)")?\n(.*?)^```', re.DOTALL | re.MULTILINE)
 MANUAL = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])

@@ -6,14 +6,19 @@ import click
 
 import vpcore
 from vpcore.cli.shared import plugin_option
+from vpcore.progress import echo
 
 
 @click.command("report")
 @click.argument("runs", metavar="[RUN]...", nargs=-1)
 @click.option(
-    "-o", "--output", metavar="FILE", help="[default: report.html, in a lone run's folder]"
+    "-o",
+    "--output",
+    metavar="FILE",
+    help="A .html file for the page; .md, .tex or .csv for the table alone. "
+    "[default: report.html, in a lone run's folder]",
 )
 @plugin_option
 def command(runs: tuple[str, ...], **options: Any) -> None:
-    """Write one HTML page about a run, or one that compares several."""
-    click.echo(vpcore.report(*runs, **options))
+    """Write a page or a table about a run, several runs, or a sweep's folder."""
+    echo(str(vpcore.report(*runs, **options)))

@@ -140,10 +140,10 @@ def _resized(image: Image.Image, size: tuple[int, int]) -> Image.Image:
 
 
 def _backdrop(under: Image.Image | None, size: tuple[int, int]) -> Image.Image:
-    """It is dim, as it is not part of the forecast."""
+    """It is dim and grey, so that nothing in it passes for a part of the forecast."""
     if under is None:
         return Image.new("RGB", size)
-    return _resized(under, size).point(lambda level: level // 3)
+    return _resized(under, size).convert("L").point(lambda level: level * 2 // 5).convert("RGB")
 
 
 def _bars(values: np.ndarray, signal: Signal) -> Image.Image:

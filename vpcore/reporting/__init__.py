@@ -1,5 +1,5 @@
-"""Pictures and a page that show what a model does."""
+"""The page, the tables and the GIF that show what models do."""
 
-from vpcore.reporting.page import write_report
+from vpcore.reporting.writing import markdown_table, write_report
 
-__all__ = ["write_report"]
+__all__ = ["markdown_table", "write_report"]

@@ -1,48 +1,64 @@
-"""A GIF of the context, then the truth beside the forecast, with a column for each head."""
+"""A GIF of the context, then the truth beside the forecasts, with a row for each head."""
 
-from itertools import accumulate
 from pathlib import Path
 
-from PIL import Image, ImageDraw, ImageFont
+import attrs
+import numpy as np
+from PIL import Image
 
 from vpcore.atomic import replacing
-from vpcore.reporting.examples import Example, Strip
+from vpcore.media.lead_times import lead_time
+from vpcore.media.sheets import Grid, sheet
+from vpcore.reporting.examples import Example, HeadExample
 
-MARGIN, GAP, CAPTION = 64, 6, 20
-PAPER, INK = (255, 255, 255), (30, 30, 30)
-CONTEXT, FUTURE = (40, 150, 90), (225, 90, 40)
-
-
-def write_animation(examples: list[Example], path: Path) -> None:
-    """Play the examples one after another. Each head moves on by one of its own ticks a frame."""
-    frames, durations = [], []
-    for example in examples:
-        context, horizon = len(example.strips[0].context), len(example.strips[0].times)
-        frames += [_frame(example.strips, step) for step in range(-context, horizon)]
-        durations += [100] * context + [max(100, 2000 // horizon)] * horizon
-    with replacing(path) as draft:
-        frames[0].save(draft, "GIF", append_images=frames[1:], duration=durations, loop=0)
+MAX_STEPS = 40
+"""Of a longer context or forecast, only every few steps are shown."""
+SIDE = 160
+CONTEXT_MS, FUTURE_MS, HOLD_MS = 100, 2000, 800
+"""Each context frame, the whole future, and the pause after a clip."""
 
 
-def _frame(strips: list[Strip], step: int) -> Image.Image:
-    """Negative steps count back from the end of the context."""
-    lefts = list(accumulate((strip.context[0].width + GAP for strip in strips), initial=MARGIN))
-    height = max(strip.context[0].height for strip in strips) + GAP
-    canvas = Image.new("RGB", (lefts[-1], CAPTION + 2 * height), PAPER)
-    pen, font = ImageDraw.Draw(canvas), ImageFont.load_default(13)
-    for row, label in enumerate(("context", "context") if step < 0 else ("truth", "forecast")):
-        top = CAPTION + row * height
-        pen.text((6, top + height // 2), label, INK, font, anchor="lm")
-        for left, strip in zip(lefts, strips, strict=False):
-            image = (strip.context if step < 0 else list(strip.columns.values())[row])[step]
-            box = (left - 2, top - 2, left + image.width + 1, top + image.height + 1)
-            pen.rectangle(box, CONTEXT if step < 0 else FUTURE)
-            canvas.paste(image, (left, top))
-    for left, strip in zip(lefts, strips, strict=False):
-        pen.text(
-            (left, 2),
-            f"{strip.head}  t{step + 1 if step < 0 else strip.times[step]:+}".removesuffix("+0"),
-            INK,
-            font,
-        )
-    return canvas
+@attrs.define
+class Animation:
+    """Plays examples one after another. Each head moves on by one of its own ticks a frame."""
+
+    frames: list[Image.Image] = attrs.Factory(list)
+    durations: list[int] = attrs.Factory(list)
+
+    def add(self, example: Example) -> None:
+        """Append one clip."""
+        horizon = len(example.heads[0].times)
+        past = range(0, -example.context, -(1 + (example.context - 1) // MAX_STEPS))[::-1]
+        future = range(horizon, 0, -(1 + (horizon - 1) // MAX_STEPS))[::-1]
+        for tick in (*past, *future):
+            grids = [_grid(example, head, tick) for head in example.heads]
+            self.frames.append(sheet(grids, example.name, side=SIDE).quantize())
+        self.durations += [CONTEXT_MS] * len(past)
+        self.durations += [max(CONTEXT_MS, min(500, FUTURE_MS // len(future)))] * len(future)
+        self.durations[-1] += HOLD_MS
+
+    def save(self, path: Path) -> None:
+        """Write the GIF."""
+        first, *rest = self.frames
+        with replacing(path) as draft:
+            first.save(draft, "GIF", append_images=rest, duration=self.durations, loop=0)
+
+
+def _grid(example: Example, head: HeadExample, tick: int) -> Grid:
+    """Ticks up to 0 are the context's frames, during which the forecasts' places stay empty."""
+    time = head.times[tick - 1] if tick > 0 else tick
+    tracks = [track for track in head.tracks if track.rank <= 1]
+    cells = [head.truth.get(time), *(x.values[tick - 1] if tick > 0 else None for x in tracks)]
+    under = None
+    if example.frames_signal.is_map:
+        frame: np.ndarray = example.frames[example.context - 1 + time]
+        under = Grid("", [[frame] * len(cells)], example.frames_signal)
+    return Grid(
+        head.name,
+        [cells],
+        head.signal,
+        columns=["truth" if tick > 0 else "context", *(track.caption for track in tracks)],
+        under=under,
+        wrap=1 if head.signal.size and head.signal.size[1] > 4 * head.signal.size[0] else None,
+        note=lead_time(time, example.fps, example.stride),
+    )

@@ -1,144 +1,145 @@
-"""Line charts of logs and scores, as SVG."""
+"""What the charts show: scores by lead time, training curves, and the latents' variance."""
 
-import io
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, cast
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 
-import matplotlib as mpl
+import attrs
 import numpy as np
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
+from vpcore.media.lead_times import step_length
+from vpcore.reporting.plots import Chart, Line, plot
+from vpcore.reporting.protocols import frame_rate
+from vpcore.reporting.scoreboard import (
+    Contest,
+    Forecaster,
+    Measure,
+    Statistic,
+    is_ensemble,
+    measures,
+)
+from vpcore.reporting.tables import best_cell
+from vpcore.reporting.variants import Variant
 from vpcore.scoring import Result
 
-MOST_POINTS = 300
-MOST_METRICS = 3
-MOST_INSIDE = 5
-"""A legend of more lines stands beside its chart."""
-_PAIRS = cast(Any, mpl.colormaps["tab20"]).colors  # ten colours, each dark and light
-_STYLE: Any = {
-    "text.parse_math": False,
-    "font.size": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.grid": True,
-    "grid.alpha": 0.25,
-    "legend.frameon": False,
-    "svg.fonttype": "none",
-    "svg.hashsalt": "vpcore",
-}
-_BESIDE: Any = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
-_BASELINES = {"copy_last": "--", "mean": ":"}
+MAX_CHARTS = (6, 3)
+"""Of the first head, and of each other."""
+MAX_CHART_POINTS = 1200
+"""Over all lines of a training curve."""
 
-Points = dict[str, dict[str, list[tuple[float, float]]]]
-"""By chart, then by line."""
+Curves = dict[tuple[int, str, int], dict[int, list[tuple[float, float | None]]]]
+"""By a line's colour, label and dash, then by training step: each seed's x and y."""
 
 
-class Line(NamedTuple):
-    """One curve."""
-
-    label: str
-    x: Sequence[float]
-    y: Sequence[float | None]
-    style: str = "-"
-
-
-class Chart(NamedTuple):
-    """A title and an SVG document."""
-
-    title: str
-    svg: bytes
+def horizon_charts(contest: Contest, *, named: bool) -> Iterator[Chart]:
+    """Each head's first scores against the lead time. With `named`, lines name their variant."""
+    variables = [m for m in measures(contest.results, parts=True) if not m.threshold]
+    counts: Counter[str] = Counter()
+    first_head = next(iter(contest.results[0]["scores"]))
+    for measure in [*measures(contest.results), *variables]:
+        has_room = counts[measure.head] < MAX_CHARTS[0 if measure.head == first_head else 1]
+        if has_room and (chart := _horizon_chart(contest, measure, named=named)):
+            counts[measure.head] += 1
+            yield chart
 
 
-def _chart(title: str, x_label: str, lines: Sequence[Line], *, log: bool = False) -> Chart:
-    with mpl.rc_context(_STYLE):
-        figure = Figure(figsize=(3.9, 2.6))
-        axes = figure.add_axes((0.16, 0.17, 0.81, 0.79))
-        axes.set_prop_cycle(color=_PAIRS[::2] + _PAIRS[1::2])
-        handles = []
-        for line in lines:
-            # Long logs are averaged over stretches, which also takes out the batches' noise.
-            x, y = (
-                [
-                    part.mean()
-                    for part in np.array_split(np.array(v, float), min(len(v), MOST_POINTS))
-                ]
-                for v in (line.x, line.y)
-            )
-            colour = "0.45" if line.style in _BASELINES.values() else None
-            handles += axes.plot(x, y, line.style, color=colour, marker="." if len(x) < 30 else "")
-        if log and all((y or 0) > 0 for line in lines for y in line.y):
-            axes.set_yscale("log")
-            axes.yaxis.set_major_formatter("{x:g}")
-            few_decades = axes.get_ylim()[1] < 30 * axes.get_ylim()[0]
-            axes.yaxis.set_minor_locator(mpl.ticker.LogLocator(subs=(2, 5)))
-            axes.yaxis.set_minor_formatter("{x:g}" if few_decades else "")
-        elif all((y or 0) >= 0 for line in lines for y in line.y):
-            axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
-        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-        axes.set_xlabel(x_label)
-        beside = _BESIDE if len(lines) > MOST_INSIDE else {}
-        axes.legend(handles, [line.label for line in lines], **beside)
-        file, box = io.BytesIO(), "tight" if beside else None
-        figure.savefig(file, format="svg", metadata={"Date": None}, bbox_inches=box)
-    return Chart(title, file.getvalue())
+def _horizon_chart(contest: Contest, measure: Measure, *, named: bool) -> Chart | None:
+    result = next(x for x in contest.results if measure.head in x["times"])
+    x, x_label = _lead_times(result, measure.head, result["times"][measure.head])
+    lines = []
+    for model in contest.models:
+        colour = model.variant.index if model.variant else None
+        statistics: list[Statistic] = ["mean", "ensemble_mean"]
+        if not is_ensemble(model.results[0]) or not _steps(model, measure, "ensemble_mean"):
+            lines.append(Line(model.label if named else "model", x, _steps(model, measure), colour))
+            continue
+        titles = {"mean": "one sample", "ensemble_mean": f"mean of {model.results[0]['samples']}"}
+        for dash, statistic in enumerate(
+            [best_cell(model, measure).statistic] if named else statistics
+        ):
+            label = f"{model.label}, {titles[statistic]}" if named else titles[statistic]
+            lines.append(Line(label, x, _steps(model, measure, statistic), colour, dash))
+    for dash, baseline in enumerate(contest.baselines):
+        steps = _steps(baseline, measure, best_cell(baseline, measure).statistic)
+        lines.append(Line(baseline.label, x, steps, None, dash))
+    if not (lines := [line for line in lines if line.y]):
+        return None
+    heads = {other.head for other in measures(contest.results)}
+    title = f"{measure.head}: {measure.name}" if len(heads) > 1 else measure.name
+    return plot(title, lines, x_label, units=measure.units, subtitle=measure.goal)
 
 
-def loss_charts(logs: Mapping[str, list[dict[str, Any]]]) -> Iterator[Chart]:
-    """The loss, and each of its terms, with a line for each run."""
-    points: Points = defaultdict(lambda: defaultdict(list))
-    for name, rows in logs.items():
-        for row in rows:
-            if "loss" not in row:
-                points["loss"][f"{name}, validation"].append((row["step"], row["val_loss"]))
-                continue
-            for term, value in {"loss": row["loss"], **row["terms"]}.items():
-                points[term][name].append((row["step"], value))
-    return _curves(points, "step")
+def _steps(forecaster: Forecaster, measure: Measure, statistic: Statistic = "mean") -> list[float]:
+    """The score at each step, averaged over seeds; empty if there is none."""
+    key = "per_step" if statistic == "mean" else f"{statistic}_per_step"
+    seeds = [entry.get(key) for entry in forecaster.entries(measure)]
+    return np.array(seeds, float).mean(0).tolist() if all(seeds) else []
 
 
-def progress_charts(logs: Mapping[str, list[dict[str, Any]]]) -> Iterator[Chart]:
-    """Each validation score against the time spent training, with a line for each run."""
-    points: Points = defaultdict(lambda: defaultdict(list))
-    for name, rows in logs.items():
-        for row in rows:
+def _lead_times(result: Result, head: str, frames: Sequence[int]) -> tuple[list[float], str]:
+    stride = result["protocol"]["stride"]
+    length, unit = step_length(frame_rate(result, head), stride)
+    return [round(count / stride * length, 9) for count in frames], f"lead time ({unit})"
+
+
+def training_charts(variants: Sequence[Variant]) -> tuple[list[Chart], list[Chart]]:
+    """Validation scores against the time spent, with the loss; and the loss's separate terms."""
+    scores: dict[str, Curves] = defaultdict(_no_curves)
+    terms: dict[str, Curves] = defaultdict(_no_curves)
+    loss = _no_curves()
+    for variant in variants:
+        colour, several = variant.index, len(variants) > 1
+        prefix, name = (f"{variant.label}, ", variant.label) if several else ("", "model")
+        for row in (row for member in variant.members for row in member.run.log.rows()):
+            step = row["step"]
+            if "loss" in row:
+                loss[colour, f"{prefix}training", 0][step].append((step, row["loss"]))
+            elif "val_loss" in row:
+                loss[colour, f"{prefix}validation", 1][step].append((step, row["val_loss"]))
+            for term, value in row.get("terms", {}).items():
+                terms[term][colour, name, 0][step].append((step, value))
             for score, value in row.get("scores", {}).items():
-                points[score.replace(".", ": ")][name].append((row["seconds"] / 60, value))
-    return _curves(points, "minutes of training")
+                scores[score][colour, name, 0][step].append((row["seconds"] / 60, value))
+    known = measures([result for variant in variants for result in variant.results])
+    by_name = {f"{m.head}.{m.metric}": attrs.evolve(m, variable=None) for m in known}
+    main = []
+    for score, curves in scores.items():
+        head, _, metric = score.partition(".")
+        measure = by_name.get(score)
+        units, goal = (measure.units, measure.goal) if measure else ("", "")
+        title = f"{head}: validation {metric}" if len(scores) > 1 else f"validation {metric}"
+        main.append(_curve_chart(title, curves, "minutes of training", units, goal))
+    main += [_curve_chart("loss", loss, "step", "", "lower is better")] if loss else []
+    parts = [_curve_chart(term, curves, "step", "", "") for term, curves in terms.items()]
+    return [chart for chart in main if chart], [chart for chart in parts if chart]
 
 
-def _curves(points: Points, x_label: str) -> Iterator[Chart]:
-    for title, runs in points.items():
-        lines = [Line(name, [x for x, _ in xy], [y for _, y in xy]) for name, xy in runs.items()]
-        yield _chart(title, x_label, lines, log=True)
+def _no_curves() -> Curves:
+    return defaultdict(lambda: defaultdict(list))
 
 
-def horizon_charts(results: Mapping[str, Result]) -> Iterator[Chart]:
-    """Each head's first metrics against the time ahead, with the first run's baselines."""
-    lines: dict[str, list[Line]] = defaultdict(list)
-    for name, result in results.items():
-        for head, metrics in result["scores"].items():
-            times = result["times"][head]
-            for metric in list(metrics)[:MOST_METRICS]:
-                found = lines[f"{head}: {metric}"]
-                for baseline, style in _BASELINES.items() if not found else ():
-                    steps = result["baselines"][baseline][head][metric]["per_step"]
-                    found.append(Line(baseline.replace("_", "-"), times, steps, style))
-                found.append(Line(name, times, metrics[metric]["per_step"]))
-    for title, found in lines.items():
-        values = [y for line in found for y in line.y if y]
-        wide = max(values, default=0) > 10 * min(values, default=0)
-        yield _chart(title, "frames ahead", found, log=wide)
+def _curve_chart(title: str, curves: Curves, x_label: str, units: str, goal: str) -> Chart | None:
+    lines = []
+    for (colour, label, dash), steps in curves.items():
+        x, y = np.array([np.array(steps[step], float).mean(0) for step in sorted(steps)]).T
+        lines.append(Line(label, x.tolist(), y.tolist(), colour, dash))
+    max_points = min(100, max(20, MAX_CHART_POINTS // len(lines)))
+    return plot(
+        title, lines, x_label, units=units, subtitle=goal, max_points=max_points, from_zero=True
+    )
 
 
-def latent_charts(results: Mapping[str, Result]) -> Iterator[Chart]:
-    """Prior and posterior variance over time."""
-    for name, result in results.items():
-        for latent, curves in result["latents"].items():
-            lines = [
-                Line(side, curves["times"], curves[f"{side}_variance"])
-                for side in ("prior", "posterior")
-            ]
-            title = f"{name}: {latent}" if len(results) > 1 else latent
-            yield _chart(f"{title}, mean variance", "frames ahead", lines)
+def latent_charts(variants: Sequence[Variant]) -> Iterator[Chart]:
+    """Prior and posterior variance over time, for each variant's first seed."""
+    lines: dict[tuple[str, str], list[Line]] = defaultdict(list)
+    for variant in variants:
+        prefix = f"{variant.label}, " if len(variants) > 1 else ""
+        for result in variant.results[:1]:
+            for latent, curves in result["latents"].items():
+                x, x_label = _lead_times(result, next(iter(result["times"])), curves["times"])
+                lines[latent, x_label] += [
+                    Line(prefix + side, x, curves[f"{side}_variance"], variant.index, dash)
+                    for dash, side in enumerate(("prior", "posterior"))
+                ]
+    for (latent, x_label), found in lines.items():
+        if chart := plot(latent, found, x_label, units="mean variance"):
+            yield chart

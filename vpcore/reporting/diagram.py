@@ -1,6 +1,6 @@
 """Lay a graph out in rows, for the page to draw."""
 
-import re
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 WIDTH, HEIGHT, STEP_X, STEP_Y = 150, 50, 176, 78
@@ -27,25 +27,22 @@ class Diagram(NamedTuple):
 
 def lay_out(summary: dict[str, Any]) -> Diagram:
     """Each node goes one row below the lowest one that it reads."""
-    links: list[tuple[str, str, str]] = []
     labels = {name: ("stream", ("data", text)) for name, text in summary["streams"].items()}
-    depth = dict.fromkeys(labels, 0)
     for node in summary["nodes"]:
-        for wire in re.split(r"\+", "+".join(node["from"])):
-            source = wire.strip().removeprefix("last:").strip().partition(".")[0]
-            links.append((source, node["name"], "last" if "last:" in wire else "wire"))
-        if node["drives"]:
-            links.append((node["name"], node["drives"], "wire"))
-        depth[node["name"]] = 1 + max(
-            depth[start] for start, end, _ in links if end == node["name"]
-        )
-        clock = f", every {node['period']}" if node["period"] > 1 else ""
+        clock = f", every {node['period']}" if node.get("period", 1) > 1 else ""
         kind = "stage" if node["kind"] == "head" and not node["target"] else node["kind"]
-        labels[node["name"]] = (kind, (node["use"], "x".join(map(str, node["shape"])) + clock))
+        shape = "x".join(map(str, node.get("shape") or ()))
+        labels[node["name"]] = (kind, (node["use"], shape + clock))
+    links = [link for link in _links(summary["nodes"]) if link[0] in labels and link[1] in labels]
+    depth = dict.fromkeys(labels, 0)
+    for _ in labels:  # no path is longer than this
+        for start, end, _style in links:
+            depth[end] = max(depth[end], depth[start] + 1)
     linked = [name for name in depth if any(name in link[:2] for link in links)]
     rows = [
         [name for name in linked if depth[name] == row] for row in range(max(depth.values()) + 1)
     ]
+    rows = [row for row in rows if row]
     width = STEP_X * max(map(len, rows)) + STEP_X // 2
     boxes = {}
     for y, row in enumerate(rows):
@@ -56,6 +53,16 @@ def lay_out(summary: dict[str, Any]) -> Diagram:
         (_curve(boxes[start], boxes[end]), style) for start, end, style in dict.fromkeys(links)
     ]
     return Diagram(width, len(rows) * STEP_Y - 20, list(boxes.values()), edges)
+
+
+def _links(nodes: list[dict[str, Any]]) -> Iterator[tuple[str, str, str]]:
+    """Each edge's start, end and class: `"wire"`, or its prefix, such as `"last"`."""
+    for node in nodes:
+        for wire in (part for total in node.get("from") or () for part in total.split("+")):
+            prefix, _, source = wire.rpartition(":")
+            yield source.strip().partition(".")[0], node["name"], prefix.strip() or "wire"
+        if node.get("drives"):
+            yield node["name"], node["drives"], "wire"
 
 
 def _curve(start: Box, end: Box) -> str:

@@ -1,114 +1,205 @@
-"""A few clips with the truth and several forecasts, drawn."""
+"""A few clips with the truth and a run's forecasts, as arrays."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import attrs
+import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
-from vpcore.components import Batch, Metric, PairMetric, Split
+from vpcore.components import Batch, Metric
 from vpcore.data import Clips, move
 from vpcore.devices import Hardware
 from vpcore.graph import Graph, Noise, units
-from vpcore.media import pictures
 from vpcore.runs import Run
+from vpcore.scoring import Result
 from vpcore.scoring.evaluation import open_run_data
+from vpcore.scoring.samples import RunningMean
 from vpcore.scoring.scorer import draw, make_metrics
-from vpcore.scoring.tally import clip_scores
+from vpcore.scoring.tally import summarised, weighted_sums
+from vpcore.signals import Signal
 
 CLIPS = 3
-SAMPLES = 8
-SIDE = 128
-"""Small frames are enlarged to about this."""
+SHOWN_SAMPLES = 3
+DEFAULT_SAMPLES = 8
+"""Behind the mean, where the scores are those of a single sample."""
 
 
-@attrs.frozen
-class Strip:
-    """One head on one clip."""
+class Track(NamedTuple):
+    """One way to forecast a head."""
 
-    head: str
-    context: list[Image.Image]
+    caption: str
+    values: np.ndarray
+    """`[steps, *shape]`."""
+    rank: int
+    """0 for the one to show if only one is, 1 for those to show at first, and 2 for the rest."""
+
+
+@attrs.frozen(eq=False)
+class HeadExample:
+    """One head on one clip. Times count steps from the last context frame."""
+
+    name: str
+    signal: Signal
+    truth: dict[int, np.ndarray]
+    """By time: the context, and the future as far as the clip reaches."""
     times: list[int]
-    columns: dict[str, list[Image.Image]]
-    """The truth first, then forecasts, by caption; each has one picture for each time."""
+    tracks: list[Track]
 
 
-@attrs.frozen
+@attrs.frozen(eq=False)
 class Example:
     """One clip."""
 
     name: str
-    strips: list[Strip]
+    digest: str
+    """Of its last context frame. Runs that forecast from the same moment have the same."""
+    context: int
+    fps: float | None
+    stride: int
+    heads: list[HeadExample]
+    frames: np.ndarray
+    """The first input stream, from the first context frame on, to lay masks and points over."""
+    frames_signal: Signal
 
 
-@torch.no_grad()
-def make_examples(run: Run, split: Split) -> list[Example]:
-    """The first clips of a split, so none is picked for looking good."""
+def forecast_examples(run: Run, result: Result | None) -> Iterator[Example]:
+    """The first, middle and last clip of the scored split, so none is picked for looking good.
+
+    They come one at a time, since the samples of large frames fill much memory.
+    """
     spec = run.spec
+    protocol = result["protocol"] if result else {}
+    weights = protocol.get("weights") or spec.eval.weights
+    spec = attrs.evolve(spec, eval=attrs.evolve(spec.eval, weights=weights))
     hardware = Hardware.choose(spec.train.device, spec.eval.precision)
     graph = run.trained_graph(spec)[0].to(hardware.device)
-    horizon = (split == "test" and spec.eval.horizon) or graph.horizon
-    clips = Clips(open_run_data(run, spec), split, graph.window(horizon))
-    indices = range(min(CLIPS, clips.size))
-    batch = move(clips.batch(indices), hardware.device)
-    noise = Noise.of(spec.eval.seed, 0, indices).to(hardware.device)
-
-    def futures(samples: int, *, posterior: bool) -> list[dict[str, Tensor]]:
-        request = graph.request(horizon, posterior=posterior)
-        return list(
-            map(dict, draw(graph, hardware, batch, request, noise, samples, spec.eval.batch_size))
+    forecaster = _Forecaster(
+        graph,
+        hardware,
+        protocol.get("horizon", graph.horizon),
+        result["samples"] if result else 1,
+        spec.eval.batch_size,
+        make_metrics(spec, graph, validation=True),
+    )
+    split = protocol.get("split", "val")
+    clips = Clips(open_run_data(run, spec), split, graph.window(forecaster.horizon))
+    for index in dict.fromkeys(np.linspace(0, clips.size - 1, CLIPS).astype(int).tolist()):
+        batch = move(clips.batch([index]), hardware.device)
+        noise = Noise.of(protocol.get("seed", spec.eval.seed), 0, [index]).to(hardware.device)
+        source, context = graph.topology.inputs[0], graph.topology.context
+        signal = graph.streams[source]
+        frames = _array(units.as_scored(batch.streams[source], signal))
+        yield Example(
+            batch.names[0] if batch.names else f"{split} clip {index}",
+            hashlib.sha256(frames[context - 1].tobytes()).hexdigest(),
+            context,
+            signal.fps,
+            spec.data.options.stride,
+            forecaster.heads(batch, noise),
+            frames,
+            signal,
         )
 
-    samples = futures(SAMPLES if graph.stochastic else 1, posterior=False)
-    informed = futures(1, posterior=True) if graph.stochastic else []
-    metrics = make_metrics(spec, graph, validation=True)
-    examples = [
-        Example(batch.names[i] if batch.names else f"{split} clip {i}", []) for i in indices
-    ]
-    for head, stream in graph.topology.heads.items():
-        times = list(graph.topology.times(head, horizon))
-        columns = {"truth": graph.expected(head, batch.streams[stream], times)}
-        columns["a random sample" if graph.stochastic else "forecast"] = samples[0][head]
-        ranked = [metric for metric in metrics[head].values() if not isinstance(metric, PairMetric)]
-        if graph.stochastic and ranked:
-            columns |= _extremes([sample[head] for sample in samples], columns["truth"], ranked[0])
-        if informed:
-            columns["posterior (saw the future)"] = informed[0][head]
-        for row, example in enumerate(examples):
-            example.strips.append(_strip(graph, batch, row, head, times, columns))
-    return examples
+
+@attrs.frozen
+class _Forecaster:
+    graph: Graph
+    hardware: Hardware
+    horizon: int
+    scored_samples: int
+    batch_size: int | None
+    metrics: Mapping[str, Mapping[str, Metric]]
+
+    @torch.no_grad()
+    def heads(self, batch: Batch, noise: Noise) -> list[HeadExample]:
+        graph, topology = self.graph, self.graph.topology
+        past = list(range(1 - topology.context, 1))
+        times = {head: list(topology.times(head, self.horizon)) for head in topology.heads}
+        truth = {
+            head: graph.expected(head, batch.streams[stream], [*past, *times[head]])
+            for head, stream in topology.heads.items()
+        }
+        ensembles = {
+            head: _Ensemble(graph.results[head], self._ranking(head), truth[head][:, len(past) :])
+            for head in truth
+        }
+        samples = self.scored_samples if self.scored_samples > 1 else DEFAULT_SAMPLES
+        for future in self._futures(batch, noise, samples if graph.stochastic else 1):
+            for head, ensemble in ensembles.items():
+                ensemble.add(future[head])
+        tracks = {head: ensemble.tracks() for head, ensemble in ensembles.items()}
+        if topology.latents:
+            for future in self._futures(batch, noise, 1, posterior=True):
+                for head, own in tracks.items():
+                    own.append(Track("posterior (saw the future)", _array(future[head]), 2))
+
+        reach = np.inf if batch.lengths is None else int(batch.lengths[0]) - topology.context
+        heads = []
+        for head, signal in graph.results.items():
+            steps = _array(truth[head])
+            if signal.is_map and signal.missing:
+                uncovered = np.isnan(steps).all(0)
+                tracks[head] = [
+                    track._replace(values=np.where(uncovered, np.nan, track.values))
+                    for track in tracks[head]
+                ]
+            known = {t: x for t, x in zip([*past, *times[head]], steps, strict=True) if t <= reach}
+            heads.append(HeadExample(head, signal, known, times[head], tracks[head]))
+        return heads
+
+    def _futures(
+        self, batch: Batch, noise: Noise, samples: int, *, posterior: bool = False
+    ) -> Iterator[Mapping[str, Tensor]]:
+        request = self.graph.request(self.horizon, posterior=posterior)
+        return draw(self.graph, self.hardware, batch, request, noise, samples, self.batch_size)
+
+    def _ranking(self, head: str) -> tuple[str, Metric] | None:
+        """The metric that picks the best sample, where the scores have a best of N."""
+        if self.scored_samples == 1 or not self.graph.stochastic:
+            return None
+        metrics = self.metrics[head].items()
+        ranking = (x for x in metrics if x[1].scores_one_sample and x[1].direction is not None)
+        return next(ranking, None)
 
 
-def _extremes(samples: list[Tensor], truth: Tensor, metric: Metric) -> dict[str, Tensor]:
-    target = metric.prepare(truth)
-    scores = torch.stack([clip_scores(metric.score(sample, target)) for sample in samples])
-    order = scores.argsort(0, descending=metric.higher_is_better)
-    return {
-        f"{word} of {len(samples)}": torch.stack([samples[k][row] for row, k in enumerate(picks)])
-        for word, picks in (("best", order[0]), ("worst", order[-1]))
-    }
+class _Ensemble:
+    """Keeps the first samples of one clip, their mean, and the best and the worst so far."""
+
+    def __init__(self, signal: Signal, ranking: tuple[str, Metric] | None, truth: Tensor) -> None:
+        self.signal, self.ranking = signal, ranking
+        self.target = ranking[1].prepare(truth) if ranking else None
+        self.first: list[Tensor] = []
+        self.mean: RunningMean | None = None
+        self.extremes: list[tuple[float, Tensor]] = []
+
+    def add(self, sample: Tensor) -> None:
+        self.first = [*self.first, sample][:SHOWN_SAMPLES]
+        if self.mean is None:
+            self.mean = RunningMean(sample, self.signal)
+        else:
+            self.mean.add(sample)
+        if self.ranking:
+            metric = self.ranking[1]
+            sums = weighted_sums(metric.score(sample, self.target)).sum(2)
+            score = float(summarised(metric, sums)[0])
+            candidates = [*self.extremes, (-score if metric.higher_is_better else score, sample)]
+            self.extremes = [pick(candidates, key=lambda x: x[0]) for pick in (min, max)]
+
+    def tracks(self) -> list[Track]:
+        if self.mean is None or self.mean.count == 1:
+            return [Track("forecast", _array(self.first[0]), 0)]
+        count = self.mean.count
+        tracks = [Track(f"sample {i + 1}", _array(x), i) for i, x in enumerate(self.first)]
+        tracks.append(Track(f"mean of {count}", _array(self.mean.value()), 1))
+        if self.ranking:
+            for word, (_, sample) in zip(("best", "worst"), self.extremes, strict=True):
+                tracks.append(Track(f"{word} of {count} by {self.ranking[0]}", _array(sample), 2))
+        return sorted(tracks, key=lambda track: track.rank)
 
 
-def _strip(
-    graph: Graph, batch: Batch, row: int, head: str, times: list[int], columns: dict[str, Tensor]
-) -> Strip:
-    signal, topology = graph.results[head], graph.topology
-    past = range(1 - topology.context, 1)
-    source = graph.streams[topology.inputs[0]]
-    clip = batch.streams[topology.inputs[0]][row : row + 1]
-    frames = units.to_scored(units.to_model(clip, source), source)[0].cpu().numpy()
-    zoom = max(1, SIDE // max(signal.size or (SIDE,)))
-
-    def drawn(values: Tensor, when: list[int] | range) -> list[Image.Image]:
-        images = []
-        for step, time in zip(values[row].cpu().numpy(), when, strict=True):
-            laid_over = source.kind == "image" and signal.kind in ("points", "labels")
-            under = (
-                pictures.draw(frames[topology.context - 1 + time], source) if laid_over else None
-            )
-            image = pictures.draw(step, signal, zoom, under)
-            image.thumbnail((2 * SIDE, 2 * SIDE))
-            images.append(image)
-        return images
-
-    context = drawn(graph.expected(head, batch.streams[topology.heads[head]], past), past)
-    return Strip(head, context, times, {name: drawn(x, times) for name, x in columns.items()})
+def _array(values: Tensor) -> np.ndarray:
+    """The only clip of a batch."""
+    return values[0].cpu().numpy()

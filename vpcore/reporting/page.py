@@ -1,119 +1,133 @@
 """One HTML file that needs no network and no other file."""
 
-import base64
-import io
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import Any
+import colorsys
+from collections.abc import Sequence
 
 import jinja2
+from markupsafe import Markup
 
-from vpcore.atomic import write_text
-from vpcore.errors import UserError
-from vpcore.media.pictures import tiled
+from vpcore.errors import UserError, printable
+from vpcore.media.colours import ColourScale
 from vpcore.progress import say
-from vpcore.reporting import charts, diagram
-from vpcore.reporting.animation import write_animation
-from vpcore.reporting.examples import Example, Strip, make_examples
-from vpcore.runs import Run
-from vpcore.scoring import Result, stored_results
-from vpcore.scoring.results import as_table, number
+from vpcore.reporting import charts, diagram, plots
+from vpcore.reporting.animation import Animation
+from vpcore.reporting.answer import answer
+from vpcore.reporting.examples import forecast_examples
+from vpcore.reporting.players import FIRST_STRIPS, Players
+from vpcore.reporting.protocols import differences
+from vpcore.reporting.scoreboard import Contest, contests
+from vpcore.reporting.tables import Comparison, detail
+from vpcore.reporting.variants import Variant
+from vpcore.scoring import Result
+from vpcore.scoring.tables import title
 
-COMPARED = ("dataset", "split", "context", "horizon", "stride", "seed", "precision")
-LARGEST_LOSSLESS = 150_000
-"""Bytes. A sheet of pictures that is larger as a PNG becomes a JPEG."""
+MAX_PLAYED_RUNS = 12
+"""Of more runs, the player shows the first seed of each variant."""
+_COLOURS = [
+    "#2f7ed8",
+    "#e8710a",
+    "#1a9e77",
+    "#d6409f",
+    "#8b6fe0",
+    "#b8920a",
+    "#12a5b8",
+    "#e04b4b",
+    "#7a9a1f",
+]
+"""Each can be told from the others, on white and on the dark theme's background."""
 
 
-def write_report(runs: Sequence[Run], path: Path, *, animate: bool = False) -> None:
-    """Write the page of one run, or of several side by side; with `animate`, each run's GIF too."""
-    short = [run.path.resolve().name for run in runs]
-    names = short if len(set(short)) == len(runs) else [str(run.path) for run in runs]
-    views, results = [], {}
-    for name, run in zip(names, runs, strict=True):
-        if stored := stored_results(run):
-            results[name] = stored[0]
-        examples, absence = _examples(run, results.get(name))
-        if animate and examples:
-            write_animation(examples, run.path / "forecast.gif")
-        views.append(
-            {
-                "name": name,
-                "summary": run.summary,
-                "diagram": diagram.lay_out(run.summary),
-                "spec": run.spec.toml(),
-                "result": results.get(name),
-                "examples": examples,
-                "absence": absence,
-            }
-        )
+def render_page(variants: Sequence[Variant], animation: Animation | None = None) -> str:
+    """The page. The clips that it plays are also added to `animation`."""
+    found = sorted(contests(variants), key=lambda contest: -len(contest.variants))
+    players, absences = _players(variants, animation)
+    results = {variant.label: variant.results[0] for variant in variants if variant.results}
+    progress, terms = charts.training_charts(variants)
+    template = _environment().get_template("page.html")
+    return template.render(
+        variants=variants,
+        run_count=sum(len(variant.members) for variant in variants),
+        contests=found,
+        answer=answer(found[0], named=len(variants) > 1) if found else None,
+        differences=list(differences(results)) if results else [],
+        glossary=_glossary(list(results.values())),
+        players=list(players.by_clip.values()),
+        absences=absences,
+        horizons=[list(charts.horizon_charts(x, named=len(variants) > 1)) for x in found],
+        progress=progress,
+        terms=terms,
+        latents=list(charts.latent_charts(variants)),
+    )
+
+
+def _players(
+    variants: Sequence[Variant], animation: Animation | None
+) -> tuple[Players, dict[str, str]]:
+    """A run whose data is gone, or that has no weights yet, has a reason in place of pictures."""
+    played = [(variant, member) for variant in variants for member in variant.members]
+    if len(played) > MAX_PLAYED_RUNS:
+        played = [(variant, variant.members[0]) for variant in variants]
+    players, absences = Players(len(played)), {}
+    for variant, member in played:
+        try:
+            for example in forecast_examples(member.run, member.result):
+                players.add(example, variant, member)
+                if animation:
+                    animation.add(example)
+        except UserError as error:
+            say(f"The report has no pictures of {member.run.path}: {error}")
+            absences[member.name] = str(error)
+    return players, absences
+
+
+def _glossary(results: Sequence[Result]) -> dict[str, str]:
+    terms: dict[str, str] = {}
+    for result in results:
+        for conventions in result["protocol"]["conventions"].values():
+            terms = terms | {name: x for name, x in conventions.items() if name not in terms}
+    for result in results:
+        about = result["baseline_about"]
+        terms |= {f"{title(name)} (baseline)": text for name, text in about.items() if text}
+    return terms
+
+
+def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("vpcore.reporting"),
         autoescape=True,
+        finalize=_printable,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"number": number, "table": as_table, "sheet": _sheet, "uri": _uri}
-    logs = {name: run.log.rows() for name, run in zip(names, runs, strict=True)}
-    page = environment.get_template("page.html").render(
-        runs=views,
-        results=results,
-        box=(diagram.WIDTH, diagram.HEIGHT),
-        mismatches=list(_mismatches(results)),
-        side_by_side=_side_by_side(results),
-        progress=list(charts.progress_charts(logs)),
-        losses=list(charts.loss_charts(logs)),
-        horizons=list(charts.horizon_charts(results)),
-        latents=list(charts.latent_charts(results)),
-    )
-    write_text(path, page)
-
-
-def _examples(run: Run, result: Result | None) -> tuple[list[Example], str]:
-    """A run whose data is gone, or that has no weights yet, still gets the rest of its page."""
-    try:
-        return make_examples(run, result["protocol"]["split"] if result else "val"), ""
-    except UserError as error:
-        say(f"The report has no pictures of {run.path}: {error}")
-        return [], str(error)
-
-
-def _mismatches(results: Mapping[str, Result]) -> Iterator[str]:
-    facts = {
-        name: {key: result["protocol"][key] for key in COMPARED}
-        | {"clips": result["clips"], "samples": result["samples"]}
-        | {f"shape of {head}": shape for head, shape in result["protocol"]["shapes"].items()}
-        | {
-            f"copy-last {metric} of {head} (so the clips or the convention)": number(entry["mean"])
-            for head, metrics in result["baselines"]["copy_last"].items()
-            for metric, entry in list(metrics.items())[:1]
-        }
-        for name, result in results.items()
+    environment.filters |= {"colour": _colour, "gradient": _gradient}
+    environment.globals |= {
+        "comparison": Comparison.of,
+        "detail": lambda variant: detail(Contest([variant])),
+        "diagram": diagram,
+        "plots": plots,
+        "FIRST_STRIPS": FIRST_STRIPS,
     }
-    for key in dict.fromkeys(key for own in facts.values() for key in own):
-        values = {name: own[key] for name, own in facts.items() if key in own}
-        if len(set(values.values())) > 1:
-            yield f"{key}: " + ", ".join(f"{value} in {name}" for name, value in values.items())
+    return environment
 
 
-def _side_by_side(results: Mapping[str, Result]) -> dict[tuple[str, str], dict[str, Any]]:
-    rows: dict[tuple[str, str], dict[str, Any]] = {}
-    for name, result in results.items():
-        for head, metrics in result["scores"].items():
-            for metric, entry in metrics.items():
-                rows.setdefault((head, metric), {})[name] = entry
-    return rows
+def _printable(value: object) -> object:
+    """Names can hold control characters, and bytes that are not UTF-8."""
+    is_text = isinstance(value, str) and not isinstance(value, Markup)
+    return printable(str(value)) if is_text and not str(value).isprintable() else value
 
 
-def _sheet(strip: Strip) -> str:
-    """All pictures of a strip in one image: a row for each column of the player, time across."""
-    sheet = tiled([[*strip.context, *images] for images in strip.columns.values()])
-    sheet.save(file := io.BytesIO(), "PNG")
-    if file.tell() <= LARGEST_LOSSLESS or sheet.width > 65_000:
-        return _uri(file.getvalue(), "png")
-    sheet.save(file := io.BytesIO(), "JPEG", quality=88)
-    return _uri(file.getvalue(), "jpeg")
+def _colour(index: int | None) -> str:
+    """A variant's colour in every table, player and chart. Baselines are grey."""
+    if index is None:
+        return "var(--quiet)"
+    if index < len(_COLOURS):
+        return _COLOURS[index]
+    red, green, blue = colorsys.hls_to_rgb(index * 0.618 % 1, 0.4 + index % 3 / 10, 0.55)
+    return f"#{round(255 * red):02x}{round(255 * green):02x}{round(255 * blue):02x}"
 
 
-def _uri(data: bytes, kind: str) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
+def _gradient(scale: ColourScale) -> str:
+    last = len(scale.palette) - 1
+    stops = (scale.palette[round(last * part / 27)].tobytes().hex() for part in range(28))
+    return f"linear-gradient(to right, #{', #'.join(stops)})"

@@ -1,0 +1,176 @@
+"""One player for each clip, with the truth and every run's forecasts as compressed pictures."""
+
+import base64
+import io
+import math
+from collections.abc import Mapping, Sequence
+
+import attrs
+import numpy as np
+from PIL import Image
+
+from vpcore.media.lead_times import lead_time
+from vpcore.media.pictures import Panel, fitting_zoom, panels
+from vpcore.reporting.examples import CLIPS, Example, HeadExample, Track
+from vpcore.reporting.variants import Member, Variant
+
+PAGE_BYTES = 6_000_000
+"""About the most that all pictures of a page take."""
+PAGE_PIXELS = 60_000_000
+"""And the most pixels that they have, which a browser holds in memory."""
+MIN_SIDE, MAX_SIDE = 48, 320
+MAX_STEPS = 40
+"""Of a longer context or forecast, only every few steps are shown."""
+MAX_SHEET_SIDE = 16_000
+"""WebP's limit."""
+FIRST_STRIPS = 4
+"""Further heads and variables are shown on request."""
+RUNS_WITH_SAMPLES = 6
+"""Beside more runs than this, each shows one forecast."""
+
+
+@attrs.frozen
+class Tile:
+    """The truth or one forecast, at each of its times."""
+
+    caption: str
+    variant: Variant | None
+    """None for the truth."""
+    run: str
+    is_extra: bool
+    """Whether it is shown only on request."""
+    times: list[int]
+    uri: str
+    """A sheet with all its steps, row by row."""
+    columns: int
+    size: tuple[int, int]
+    """Of one step."""
+
+
+@attrs.define
+class Strip:
+    """One head, or one of its variables."""
+
+    title: str
+    panel: Panel
+    truth: Tile
+    forecasts: list[Tile] = attrs.Factory(list)
+
+
+@attrs.define
+class Player:
+    """One clip."""
+
+    name: str
+    labels: dict[int, str] = attrs.Factory(dict)
+    """Each time at which a tile has a picture, in words."""
+    strips: dict[tuple[str, int | None, str], Strip] = attrs.Factory(dict)
+    runs: list[str] = attrs.Factory(list)
+
+    @property
+    def has_extra_tiles(self) -> bool:
+        """Whether some forecasts are shown only on request."""
+        return any(tile.is_extra for strip in self.strips.values() for tile in strip.forecasts)
+
+
+@attrs.define
+class Players:
+    """Collects the examples of several runs. Runs that forecast the same clip share its player."""
+
+    run_count: int
+    by_clip: dict[tuple[str, str, int], Player] = attrs.Factory(dict)
+
+    def add(self, example: Example, variant: Variant, member: Member) -> None:
+        """Render one run's forecasts of one clip."""
+        key = (example.name, example.digest, example.stride)
+        player = self.by_clip.setdefault(key, Player(example.name))
+        player.runs.append(member.name)
+        steps = sum(
+            len(panels(head.signal))
+            * (len(_thinned(head.truth)) + len(self._shown(head)) * len(_thinned(head.times)))
+            for head in example.heads
+        )
+        share = 1 / (CLIPS * self.run_count * steps)
+        for head in example.heads:
+            for panel in panels(head.signal):
+                renderer = _Renderer(example, panel, share)
+                place = (head.name, panel.channel, str(head.signal))
+                strip = player.strips.get(place)
+                if strip is None or not set(_thinned(head.truth)) <= set(strip.truth.times):
+                    truth = renderer.tile("truth", head.truth, None, "", is_extra=False)
+                    forecasts = strip.forecasts if strip else []
+                    strip = Strip(panel.title(head.name), panel, truth, forecasts)
+                    player.strips[place] = strip
+                for track in self._shown(head):
+                    values = dict(zip(head.times, track.values, strict=True))
+                    is_extra = track.rank > (1 if self.run_count == 1 else 0)
+                    tile = renderer.tile(track.caption, values, variant, member.name, is_extra)
+                    strip.forecasts.append(tile)
+            for time in (*_thinned(head.truth), *_thinned(head.times)):
+                player.labels[time] = lead_time(time, example.fps, example.stride)
+
+    def _shown(self, head: HeadExample) -> list[Track]:
+        if self.run_count == 1:
+            return head.tracks
+        last_rank = 1 if self.run_count <= RUNS_WITH_SAMPLES else 0
+        return [track for track in head.tracks if track.rank <= last_rank]
+
+
+@attrs.frozen
+class _Renderer:
+    example: Example
+    panel: Panel
+    share: float
+    """Of the page's bytes and pixels, for each step."""
+
+    def tile(
+        self,
+        caption: str,
+        values: Mapping[int, np.ndarray],
+        variant: Variant | None,
+        run: str,
+        is_extra: bool,
+    ) -> Tile:
+        times = _thinned(values)
+        images = [self._image(values[time], time) for time in times]
+        width, height = images[0].size
+        columns = min(len(images), max(1, round(math.sqrt(len(images) * height / width))))
+        sheet = Image.new("RGB", (columns * width, math.ceil(len(images) / columns) * height))
+        for index, image in enumerate(images):
+            sheet.paste(image, (index % columns * width, index // columns * height))
+        uri = _encoded(sheet, PAGE_BYTES * self.share * len(images))
+        return Tile(caption, variant, run, is_extra, times, uri, columns, (width, height))
+
+    def _image(self, values: np.ndarray, time: int) -> Image.Image:
+        example, signal = self.example, self.panel.signal
+        side = int(min(MAX_SIDE, max(MIN_SIDE, math.sqrt(PAGE_PIXELS * self.share))))
+        # The browser enlarges pixels, but stripes and points must be painted at their final size.
+        has_marks = signal.missing or signal.kind == "points"
+        zoom = fitting_zoom(signal, min(side, 224)) if has_marks else 1
+        zoom = min(max(zoom, 1), fitting_zoom(signal, side))
+        under = None
+        if signal.kind in ("points", "labels") and example.frames_signal.is_map:
+            frame = example.frames[example.context - 1 + time]
+            under = panels(example.frames_signal)[0].render(frame)
+        image = self.panel.render(values, zoom, under)
+        limit = side if signal.size is None else MAX_SHEET_SIDE // 8
+        image.thumbnail((limit, limit))
+        return image
+
+
+def _thinned(times: Sequence[int] | Mapping[int, object]) -> list[int]:
+    """At most `MAX_STEPS` of the context and as many of the future, with the last of each."""
+    kept = []
+    for part in ([t for t in times if t <= 0], [t for t in times if t > 0]):
+        kept += part[:: -max(1, math.ceil(len(part) / MAX_STEPS))][::-1]
+    return kept
+
+
+def _encoded(sheet: Image.Image, max_bytes: float) -> str:
+    """As a data URI: exact if that fits, and otherwise in the best quality that does."""
+    for quality in (None, 90, 70, 40):
+        file = io.BytesIO()
+        sheet.save(file, "WEBP", lossless=quality is None, quality=quality or 25, method=2)
+        if file.tell() <= max_bytes:
+            break
+    return f"data:image/webp;base64,{base64.b64encode(file.getvalue()).decode()}"
