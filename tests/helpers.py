@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 
+import vpcore
 from vpcore.components import Batch
 from vpcore.data import Clips, open_dataset
 from vpcore.discovery import Plugins
@@ -14,16 +15,34 @@ from vpcore.spec import read_document, resolve
 
 ROOT = Path(__file__).parents[1]
 PLUGINS = Plugins()
+STRANGERS = [Path(__file__).with_name("strangers.py")]
 TINY = {path.stem: path for path in sorted(Path(__file__).with_name("specs").glob("[!_]*.toml"))}
 """A tiny instance of each model family."""
+BARE = Path(__file__).with_name("specs") / "_bare.toml"
 POSE_FAMILIES = ("st-transformer", "st-sttr", "pose-small")
 IMAGE = Signal(kind="image", shape=(2, 16, 32))
 LABELS = Signal(kind="labels", shape=(16, 32), names=("a", "b", "c"))
 MOTION = Signal(kind="pose", shape=(5, 3), range=(-2, 2), centred=True)
 
 
-def read_spec(source, overrides=()):
-    return resolve(read_document(source, PLUGINS).overridden(overrides), PLUGINS)
+def read_spec(source, overrides=(), plugins=PLUGINS):
+    return resolve(read_document(source, plugins).overridden(overrides), plugins)
+
+
+def strangers_model(overrides, source="bare", clips=2, horizon=None):
+    """A tiny spec with other people's plugins in it, its model, and a batch."""
+    spec = read_spec(TINY.get(source, BARE), overrides, Plugins(STRANGERS))
+    dataset = open_dataset(spec, {})
+    graph = build_graph(spec, dataset.streams)
+    return spec, graph, Clips(dataset, "train", graph.window(horizon)).batch(range(clips))
+
+
+def train_strangers(overrides, run=None):
+    return vpcore.train(BARE, run, overrides=overrides, plugins=STRANGERS)
+
+
+def losses(run):
+    return [row["loss"] for row in run.log.rows() if "loss" in row]
 
 
 def spec_of(source, overrides=()):

@@ -17,7 +17,7 @@ def plain_rollout(graph, clip, horizon, noise, *, training=False, forced=None):
 
 
 def plain_loss(spec, graph, batch, noise, kl_weight, forced=None, samples=1):
-    noises = [noise.samples(index, 1) for index in range(samples)] if samples > 1 else [noise]
+    noises = [_Sample(noise, index) for index in range(samples)] if samples > 1 else [noise]
     runs = [
         plain_rollout(graph, batch.streams, graph.horizon, own, training=True, forced=forced)
         for own in noises
@@ -39,6 +39,18 @@ def plain_loss(spec, graph, batch, noise, kl_weight, forced=None, samples=1):
             kl = counted.sum(0) if wiring.reduction == "sum" else counted.mean(0)
             loss = loss + kl_weight * kl.mean() / samples
     return loss
+
+
+@attrs.frozen
+class _Sample:
+    """The samples of a clip share the noise inside the context."""
+
+    noise: object
+    index: int
+
+    def normal(self, node, ticks, like):
+        own = self.noise if ticks[0] < 0 else self.noise.samples(self.index, 1)
+        return own.normal(node, ticks, like)
 
 
 def _head_loss(spec, head, wiring, outputs, truth):

@@ -2,11 +2,13 @@ import json
 from pathlib import Path
 
 import attrs
+import numpy as np
 import pytest
 import torch
+from skimage.metrics import structural_similarity
 
 import vpcore
-from helpers import TINY, assert_same_gradients, gradients, model_and_batch, spec_of
+from helpers import TINY, assert_same_gradients, gradients, losses, model_and_batch, spec_of
 from vpcore import UserError
 from vpcore.graph import Noise, Objective
 from vpcore.runs.checkpoints import Progress
@@ -14,10 +16,6 @@ from vpcore.runs.tensors import load_note, load_tensors
 from vpcore.spec import TrainOptions
 from vpcore.training import step
 from vpcore.training.schedules import settings_at
-
-
-def losses(run):
-    return [row["loss"] for row in run.log.rows() if "loss" in row]
 
 
 def test_build_then_train_learns_and_leaves_a_whole_run(cli):
@@ -117,17 +115,26 @@ def test_recomputing_changes_neither_gradients_nor_running_statistics():
 
 
 def test_any_metric_can_be_the_loss():
-    spec, graph, batch = model_and_batch("video-small", {"head.frames.loss": {"mae": 2, "ssim": 1}})
+    keys = {"head.frames.loss": {"mae": 2, "ssim": 1}, "head.frames.activation": "sigmoid"}
+    spec, graph, batch = model_and_batch("predrnnpp", keys | {"head.frames.context_loss": False})
     _, terms = Objective(graph, spec)(batch)
-    truth, output = (
-        graph.expected("frames", batch.streams["video"], [1, 2]),
-        graph(batch.streams["video"][:, :3])["frames"],
-    )
-    ssim = spec.metrics["ssim"].cls(None, graph.results["frames"])
-    wanted = (
-        2 * (output - truth).abs().mean() - ssim.score(output, ssim.prepare(truth)).value.mean()
-    )
-    assert terms["frames"].item() == pytest.approx(wanted.item(), abs=0.05)
+    video = batch.streams["video"] / 255
+    output, truth = graph(video[:, :3])["frames"].detach(), video[:, 3:]
+    keys = {"gaussian_weights": True, "use_sample_covariance": False, "data_range": 1}
+    pairs = zip(output.flatten(0, 2).numpy(), truth.flatten(0, 2).numpy(), strict=True)
+    ssim = np.mean([structural_similarity(*pair, **keys) for pair in pairs])
+    wanted = 2 * (output - truth).abs().mean().item() - ssim
+    assert terms["frames"].item() == pytest.approx(wanted, abs=1e-5)
+
+
+def test_a_run_that_diverges_before_a_checkpoint_does_not_claim_to_keep_one():
+    with pytest.raises(UserError, match=r"not finite\. Start a new run"):
+        vpcore.train(TINY["simvp"], overrides={"train.lr": 1e11, "train.steps": 20})
+
+
+def test_a_forecast_that_cannot_be_fed_back_is_refused_before_training():
+    with pytest.raises(UserError, match="Forecast every channel"):
+        vpcore.build(TINY["predrnnpp"], overrides={"head.frames.channels": [0]})
 
 
 def test_a_non_finite_loss_names_its_step_and_term_and_keeps_the_last_checkpoint(monkeypatch):

@@ -25,15 +25,23 @@ from vpcore_datasets.public.synpick import CLASSES
 
 MAP, VECTOR = features(4, 4, 8), features(8)
 POINTS = Signal(kind="points", shape=(3, 2), canvas=(16, 32))
+ACTION, RELIEF = Signal(shape=(2,), role="action"), Signal(shape=(1, 16, 32), role="static")
+GIVEN = {"conditions": [ACTION, RELIEF]}
 SITES = {
+    "normal": ([], {}),
+    "feature_mse": ([MAP, MAP], {}),
+    "dynamics": ([IMAGE], {"options": {"width": 4, "blocks": 2}, **GIVEN}),
+    "flow_matching": ([IMAGE], {"options": {"widths": [4, 4], "steps": 2}}),
+    "timm": ([features(3, 32, 48)], {"options": {"model": "test_vit"}}),
+    "token_stage": ([features(4, 8)], {}),
     "dcgan": ([IMAGE], {"options": {"widths": [4, 4], "vector": 4}}),
     "vgg": ([IMAGE], {"options": {"widths": [4, 4], "depths": [2, 1]}}),
     "linear": ([MOTION], {}),
     "copy_last": ([IMAGE], {}),
-    "convlstm": ([MAP], {"options": {"hidden": 4}, "latent": MAP}),
-    "lstm": ([MAP], {"options": {"hidden": 4}, "latent": VECTOR}),
+    "convlstm": ([MAP], {"options": {"hidden": 4}, "latent": MAP, **GIVEN}),
+    "lstm": ([MAP], {"options": {"hidden": 4}, "latent": VECTOR, **GIVEN}),
     "transformer": ([features(3, 8)], {"options": {"depth": 1, "window": 3}}),
-    "sttr": ([MAP], {"options": {"depth": 1, "width": 8, "window": 3}, "latent": VECTOR}),
+    "sttr": ([MAP], {"options": {"depth": 1, "width": 8, "window": 3}, "latent": VECTOR, **GIVEN}),
     "convlstm_forecaster": ([IMAGE], {"options": {"widths": [4, 4, 4]}}),
     "trajgru": ([IMAGE], {"options": {"widths": [4, 4, 4], "links": 2}}),
     "predrnnpp": ([IMAGE], {"options": {"hidden": 4}}),
@@ -56,14 +64,15 @@ SITES = {
 }
 
 
-@pytest.mark.parametrize("entry", bundled("encoder", "predictor", "head", "latent"))
+@pytest.mark.parametrize("entry", bundled("encoder", "predictor", "head", "latent", "loss"))
 def test_every_node_keeps_the_contract(entry):
     inputs, keywords = SITES[entry.name]
     check_node(PLUGINS.load(entry.kind, entry.name), *inputs, **keywords)
 
 
-def test_the_embedded_data_keeps_the_contract():
-    check_dataset(PLUGINS.load("dataset", "shapes"))
+@pytest.mark.parametrize("name", ["shapes", "pushing"])
+def test_the_embedded_data_keeps_the_contract(name):
+    check_dataset(PLUGINS.load("dataset", name))
 
 
 def streams_for(spec):
@@ -76,6 +85,7 @@ def streams_for(spec):
         "joints": Signal(kind="points", shape=(9, 2), canvas=size),
         "masks": Signal(kind="labels", shape=size, names=CLASSES),
         "motion": Signal(kind="pose", shape=(22, 3)),
+        "action": ACTION,
     }
 
 

@@ -69,7 +69,7 @@ class DirectPredictor(Predictor, ABC):
     def forecast(self, context: Any, steps: int, *conditions: Any, **noise: Any) -> Tensor:
         """The next `steps` steps. A longer forecast must begin with a shorter one."""
 
-    def encode_context(self, context: Tensor, *conditions: Tensor) -> State:
+    def encode_context(self, context: Tensor, *conditions: Any, **unused: Any) -> State:
         """Work that all samples of a clip share, and that so runs once.
 
         If this is overridden, its result takes the place of `context` in the other methods.

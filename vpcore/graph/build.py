@@ -259,7 +259,7 @@ class _Builder:
                         f"{node.choice.use!r} learns from the true future of its input. "
                         "Let it read a stream or an encoder."
                     )
-                truth = wires[0]._replace(true=True, shift=1)
+                truth = wires[0]._replace(last=False, true=True, shift=1)
         encodes = _overrides(module, DirectPredictor, "encode_context")
         return self._vertex(
             node, "direct", block=module.block, encodes=encodes, target=truth, **fields

@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
-from torch.utils.flop_counter import FlopCounterMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import flop_registry
 
 from vpcore.components import Batch
 from vpcore.errors import UserError
@@ -82,6 +83,20 @@ def _training_costs(spec: Spec, graph: Graph) -> tuple[Counter[str], int]:
     return _costs(spec, build_graph(spec, graph.data_streams))
 
 
+class _FlopCounter(TorchDispatchMode):
+    """torch's own counter hooks every module, which breaks one that calls `autograd.grad`."""
+
+    flops = 0
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if formula := flop_registry.get(func.overloadpacket):
+            self.flops += formula(*args, **(kwargs or {}), out_val=result)
+        return result
+
+
 def _costs(spec: Spec, graph: Graph) -> tuple[Counter[str], int]:
     """Of one training clip: each node's FLOPs, and how many values the backward pass needs."""
     flops: Counter[str] = Counter()
@@ -94,12 +109,12 @@ def _costs(spec: Spec, graph: Graph) -> tuple[Counter[str], int]:
     objective = Objective(graph.eval(), spec)
     batch = Batch(graph.blank_clip(1, graph.window().length))
     hooks = torch.autograd.graph.saved_tensors_hooks(note, lambda x: x)
-    with torch.enable_grad(), hooks, FlopCounterMode(display=False) as counter:
+    with torch.enable_grad(), hooks, _FlopCounter() as counter:
 
         def count(function: Callable[..., Any], call: Call, *arguments: Any) -> Any:
-            before = counter.get_total_flops()
+            before = counter.flops
             result = function(call, *arguments)
-            flops[call.task.vertex] += counter.get_total_flops() - before
+            flops[call.task.vertex] += counter.flops - before
             return result
 
         objective.invoke = count

@@ -2,6 +2,7 @@
 
 from vpcore.layers.blocks import Activation, Norm, UpConv, activation, conv_block, norm, up_block
 from vpcore.layers.cells import full_precision, scan, scan_stack, without_autocast
+from vpcore.layers.conditions import as_map, map_channels
 from vpcore.layers.lstm import ConvLSTMCell, lstm_gates
 from vpcore.layers.motion import warp
 from vpcore.layers.sequential import Framewise
@@ -25,6 +26,7 @@ __all__ = [
     "StepBatchNorm",
     "UpConv",
     "activation",
+    "as_map",
     "channels_to_time",
     "conv_block",
     "fold",
@@ -32,6 +34,7 @@ __all__ = [
     "full_precision",
     "join",
     "lstm_gates",
+    "map_channels",
     "norm",
     "scan",
     "scan_stack",

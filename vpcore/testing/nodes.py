@@ -1,43 +1,33 @@
-"""The contract of encoders, predictors, heads and latent models."""
+"""The contract of encoders, predictors, heads, latent models and losses."""
 
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
-from torch import Tensor
 
-from vpcore.components import (
-    DirectPredictor,
-    Gaussian,
-    Head,
-    Latent,
-    Node,
-    RecurrentPredictor,
-    Site,
-    State,
-)
+from vpcore.components import Batch, DirectPredictor, Head, Loss, Node, RecurrentPredictor
+from vpcore.errors import UserError
+from vpcore.graph import Graph, Noise, Objective, build_graph
+from vpcore.graph.summary import outline, summarise
+from vpcore.graph.torch_noise import seeded
 from vpcore.graph.units import crop
 from vpcore.runs.tensors import load_weights, save_tensors
 from vpcore.signals import Signal
-from vpcore.testing.rules import BATCH, STEPS, options_of, random_clips, require, same
-
-Outputs = dict[str, Tensor]
-
-
-class _Method(NamedTuple):
-    """One way of calling a node, in one form for all kinds."""
-
-    name: str
-    call: Callable[[Any, Sequence[Tensor], State], tuple[Outputs, State]]
-    inputs: list[Tensor]
-    declared: dict[str, Signal]
-    causal: bool = True
-
-    def __call__(self, node: Node, inputs: Sequence[Tensor] | None = None) -> Outputs:
-        torch.manual_seed(0)  # the same dropout in every call
-        return self.call(node, inputs or self.inputs, None)[0]
+from vpcore.spec import Spec
+from vpcore.testing.harness import NODE, harness
+from vpcore.testing.methods import Method, Outputs, forecast, methods_of
+from vpcore.testing.rules import (
+    BATCH,
+    STEPS,
+    ContractError,
+    options_of,
+    random_clips,
+    require,
+    same,
+)
 
 
 def check_node(
@@ -46,116 +36,92 @@ def check_node(
     options: Mapping[str, Any] | None = None,
     stream: Signal | None = None,
     latent: Signal | None = None,
+    conditions: Sequence[Signal] = (),
 ) -> None:
-    """Check an encoder, predictor, head, decoder stage or latent model.
+    """Check an encoder, predictor, head, decoder stage, latent model or loss.
 
-    Declared shapes are true; gradients reach every weight; nothing leaks from the future; a
-    sequence and its steps agree; no state is left between clips or shared among them; weights
-    survive a save.
+    It is built, sized, trained and sampled in a small graph, as the commands would do it. Declared
+    shapes are true; gradients reach every weight; nothing leaks from the future; a sequence and its
+    steps agree; no state is left between clips or shared among them; weights survive a save.
 
     Args:
         cls: The component.
-        inputs: What it reads. Sides of frames must be multiples of what the node needs.
+        inputs: What it reads.
         options: Its keys, as a spec has them.
         stream: For a head, what it forecasts.
         latent: For a predictor, the sample that drives it.
+        conditions: For a predictor, its further wires, each with its `role`.
     """
-    size = (stream and stream.size) or inputs[0].size or (32, 32)
-    site = Site(
-        inputs=inputs,
-        context=STEPS,
-        horizon=STEPS,
-        size=size,
-        stream=stream,
-        latent=latent,
-        prepared=inputs[0],
-    )
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(1)
-        node, twin = (cls(options_of(cls, options), site) for _ in range(2))
-        methods = _methods(node, site, options_of(cls, options))
+    settings = options_of(cls, options)
+    spec, streams = harness(cls, settings, inputs, conditions, stream, latent)
+    with seeded(1, torch.device("cpu")):
+        with _in_a_graph("building"):
+            graph, twin = (build_graph(spec, streams, seed=seed) for seed in (1, 2))
+        node, wires = graph.nodes[NODE], graph.topology.vertices[NODE].wires
+        padded = [graph.topology.vertices[wire.source].ports[""] for wire in wires]
+        inputs, conditions = tuple(padded[: len(inputs)]), padded[len(inputs) :]
+        methods = (
+            [] if isinstance(node, Loss) else methods_of(node, settings, inputs, conditions, latent)
+        )
+        # Numbers that a node draws itself differ between one long call and several short ones.
+        repeatable = NODE not in graph.topology.random
         for method in methods:
             _check_shapes(node.train(), method)
-        _check_gradients(node, methods)
         with torch.no_grad():
             for method in methods:
                 _check_causality(node.train(), method)
                 _check_independence(node.eval(), method)
-                _check_steps(node, method)
-            _check_kind(node, site, methods[0])
-            _check_saving(node, twin.eval(), methods)
+                if repeatable and method.causal:
+                    _check_steps(node, method)
+            if isinstance(node, DirectPredictor):
+                _check_direct(node, methods[0], conditions, repeatable=repeatable)
+            if isinstance(node, RecurrentPredictor) and repeatable:
+                _check_skim(node, methods[0], latent)
+            if isinstance(node, Head) and stream:
+                _check_head(node, methods[0], stream)
+            _check_saving(node, twin.nodes[NODE].eval(), methods)
+        _check_training(spec, graph, methods)
 
 
-def _methods(node: Any, site: Site, options: Any) -> list[_Method]:
-    inputs = [random_clips(signal) for signal in site.inputs]
-
-    def named(result: tuple[Any, State]) -> tuple[Outputs, State]:
-        output, state = result
-        output = output._asdict() if isinstance(output, Gaussian) else output
-        return (output if isinstance(output, dict) else {"": output}), state
-
-    if isinstance(node, RecurrentPredictor):
-        z = [random_clips(site.latent)] if site.latent else []
-        return [
-            _Method(
-                "advance",
-                lambda n, x, s: named(n.advance(x[0], x[1] if z else None, s)),
-                inputs + z,
-                {"": node.output},
-            ),
-            _Method(
-                "prepare",
-                lambda n, x, s: named(n.prepare(x[0], s)),
-                inputs,
-                {"": node.prepared(options, site.input)},
-            ),
-        ]
-    if isinstance(node, DirectPredictor):
-        return [
-            _Method(
-                "forecast",
-                lambda n, x, s: named((n.forecast(x[0], STEPS), s)),
-                inputs,
-                {"": node.output},
-                False,
-            )
-        ]
-    if isinstance(node, Latent):
-        declared, whole = (
-            dict.fromkeys(["mean", "log_variance"], node.output),
-            node.lookahead == "clip",
-        )
-        future = [random_clips(site.input, STEPS + whole)]
-        return [
-            _Method("prior", lambda n, x, s: named(n.prior(x[0], [], s)), inputs, declared),
-            _Method(
-                "posterior",
-                lambda n, x, s: named(n.posterior(x[0], [], s)),
-                future,
-                declared,
-                not whole,
-            ),
-        ]
-    declared = getattr(node, "ports", None) or {"": node.output}
-    return [_Method("forward", lambda n, x, s: named((n(*x), None)), inputs, declared)]
+@contextmanager
+def _in_a_graph(doing: str) -> Iterator[None]:
+    """Report the core's objections to a node as broken rules."""
+    try:
+        yield
+    except UserError as error:
+        rule = "shapes" if "declares" in str(error) else doing
+        raise ContractError(f"{rule}: {error}") from error
 
 
 def _agree(first: Outputs, second: Outputs, part: Any = ...) -> bool:
     return all(same(first[port][part], second[port][part]) for port in first)
 
 
-def _check_shapes(node: Node, method: _Method) -> None:
+def _check_shapes(node: Node, method: Method) -> None:
+    steps = (
+        min(STEPS, getattr(node, "block", None) or STEPS) if method.name == "forecast" else STEPS
+    )
     found = {port: tuple(x.shape) for port, x in method(node).items()}
-    declared = {port: (BATCH, STEPS, *signal.shape) for port, signal in method.declared.items()}
+    declared = {port: (BATCH, steps, *signal.shape) for port, signal in method.declared.items()}
     require(
         found == declared, f"shapes: {method.name} gives {found}, but the node declares {declared}"
     )
 
 
-def _check_gradients(node: Node, methods: Sequence[_Method]) -> None:
-    terms = [(x * torch.rand_like(x)).sum() for method in methods for x in method(node).values()]
-    if (total := torch.stack(terms).sum()).requires_grad:
-        total.backward()
+def _check_training(spec: Spec, graph: Graph, methods: Sequence[Method]) -> None:
+    """What `vpcore build`, a training step and a forecast of several samples do."""
+    node, length = graph.nodes[NODE], graph.window().length
+    clip = {name: random_clips(signal, length) for name, signal in graph.streams.items()}
+    noise = Noise.of(0, 0, range(BATCH))
+    with _in_a_graph("training"):
+        summarise(spec, outline(spec, graph.data_streams))
+        loss, _ = Objective(graph.train(), spec)(Batch(clip), noise)
+        require(loss.isfinite(), "training: the loss is not finite")
+        # The graph leaves some outputs unread, such as an encoder's earlier ones.
+        outputs = [x for method in methods for x in method(node).values()]
+        torch.stack([loss, *((x * torch.rand_like(x)).sum() for x in outputs)]).sum().backward()
+        with torch.no_grad():
+            list(graph.eval().futures(clip, graph.request(), noise, 2, 2 * BATCH))
     for name, parameter in node.named_parameters():
         flows = parameter.grad is not None and parameter.grad.isfinite().all()
         require(
@@ -164,14 +130,14 @@ def _check_gradients(node: Node, methods: Sequence[_Method]) -> None:
         )
 
 
-def _check_causality(node: Node, method: _Method) -> None:
+def _check_causality(node: Node, method: Method) -> None:
     if method.causal:
         changed = [torch.cat([x[:, :-1], 3 * x[:, -1:] + 1], dim=1) for x in method.inputs]
         holds = _agree(method(node), method(node, changed), (slice(None), slice(-1)))
         require(holds, f"future: the last step's input changes earlier outputs of {method.name}")
 
 
-def _check_independence(node: Node, method: _Method) -> None:
+def _check_independence(node: Node, method: Method) -> None:
     first = method(node)
     others = method(node, [torch.cat([x[:1], 3 * x[1:] + 1]) for x in method.inputs])
     require(
@@ -180,42 +146,54 @@ def _check_independence(node: Node, method: _Method) -> None:
     require(_agree(first, others, 0), f"batch-mates: they change a clip's result of {method.name}")
 
 
-def _check_steps(node: Node, method: _Method) -> None:
-    if not method.causal:
-        return
+def _check_steps(node: Node, method: Method) -> None:
     whole, state = method(node), None
     for step in range(STEPS):
-        single, state = method.call(node, [x[:, step : step + 1] for x in method.inputs], state)
+        single, state = method.advance(node, [x[:, step : step + 1] for x in method.inputs], state)
         holds = all(same(single[port][:, 0], whole[port][:, step]) for port in whole)
         require(
             holds, f"steps: {method.name} gives step {step} differently alone and in a sequence"
         )
 
 
-def _check_kind(node: Node, site: Site, method: _Method) -> None:
-    output, (x, *rest) = next(iter(method(node).values())), method.inputs
-    if isinstance(node, DirectPredictor):
-        require(
-            same(node.forecast(x, 2), output[:, :2]),
-            "steps: a longer forecast must begin with a shorter one",
-        )
-    if isinstance(node, RecurrentPredictor):
-        kept = node.skim(x, rest[0] if rest else None, None, 2)[0]
-        require(same(kept, output[:, -2:]), "steps: skim must give the last outputs of advance")
-    if isinstance(node, Head) and site.stream:
-        output, truth = crop(output, site.stream), random_clips(site.stream)
-        shapes = {tuple(y.shape[2:]) for y in (node.readout(output), node.expected(truth))}
-        require(
-            shapes == {node.result.shape},
-            f"shapes: readout and expected give {shapes}, not {node.result}",
-        )
-        holds = all(
-            y.shape == (BATCH, STEPS) and y.isfinite().all() for y in node.loss(output, truth)
-        )
-        require(holds, "shapes: loss must give a finite value and weight for each clip and step")
+def _check_direct(
+    node: DirectPredictor, method: Method, conditions: Sequence[Signal], *, repeatable: bool
+) -> None:
+    whole = method(node)[""]
+    if repeatable:
+        shorter = method._replace(function=lambda n, x, s, **noise: (forecast(n, x, 1, **noise), s))
+        holds = same(shorter(node)[""], whole[:, :1])
+        require(holds, "steps: a longer forecast must begin with a shorter one")
+    changed = [x.clone() for x in method.inputs]
+    for x, signal in zip(changed[1:], conditions, strict=False):
+        if signal.role in ("action", "known"):
+            x[:, STEPS + 1 :] += 1
+    holds = same(method(node, changed)[""][:, 0], whole[:, 0])
+    require(holds, "future: a later action or known input changes an earlier frame")
 
 
-def _check_saving(node: Node, twin: Node, methods: Sequence[_Method]) -> None:
+def _check_skim(node: RecurrentPredictor, method: Method, latent: Signal | None) -> None:
+    def skim(node: Any, x: list[torch.Tensor], state: Any, **noise: Any) -> Any:
+        return node.skim(
+            x[0], x[1] if latent else None, state, 2, *x[2 if latent else 1 :], **noise
+        )
+
+    holds = same(method._replace(function=skim)(node)[""], method(node)[""][:, -2:])
+    require(holds, "steps: skim must give the last outputs of advance")
+
+
+def _check_head(node: Head, method: Method, stream: Signal) -> None:
+    output, truth = crop(method(node)[""], stream).contiguous(), random_clips(stream)
+    shapes = {tuple(y.shape[2:]) for y in (node.readout(output), node.expected(truth))}
+    require(
+        shapes == {node.result.shape},
+        f"shapes: readout and expected give {shapes}, not {node.result}",
+    )
+    holds = all(y.shape == (BATCH, STEPS) and y.isfinite().all() for y in node.loss(output, truth))
+    require(holds, "shapes: loss must give a finite value and weight for each clip and step")
+
+
+def _check_saving(node: Node, twin: Node, methods: Sequence[Method]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         save_tensors(path := Path(folder, "weights.safetensors"), node.state_dict(), {})
         load_weights(twin, path)

@@ -35,6 +35,7 @@ class ConvLSTM(RecurrentPredictor):
 
     channels_last = True
     takes_latent = True
+    takes_conditions = True
 
     @attrs.frozen(kw_only=True)
     class Options:
@@ -49,14 +50,20 @@ class ConvLSTM(RecurrentPredictor):
         if site.latent and site.latent.shape[1:] != tuple(size):
             raise UserError(f"needs a latent that is a map of its input's size, not {site.latent}")
         inputs = channels + (site.latent.channels if site.latent else 0)
+        inputs += layers.map_channels(site.conditions)
         self.stack = Stack(inputs, options.hidden, options.cells, channels)
         self.output = features(channels, *size)
 
-    def advance(self, x: Tensor, z: Tensor | None, state: State) -> tuple[Tensor, State]:
-        return self.skim(x, z, state, x.shape[1])
+    def advance(
+        self, x: Tensor, z: Tensor | None, state: State, *conditions: Tensor
+    ) -> tuple[Tensor, State]:
+        return self.skim(x, z, state, x.shape[1], *conditions)
 
-    def skim(self, x: Tensor, z: Tensor | None, state: State, keep: int) -> tuple[Tensor, State]:
-        output, state = self.stack(layers.join(x, z), state, keep)
+    def skim(
+        self, x: Tensor, z: Tensor | None, state: State, keep: int, *conditions: Tensor
+    ) -> tuple[Tensor, State]:
+        maps = (layers.as_map(condition, x.shape[3:]) for condition in conditions)
+        output, state = self.stack(layers.join(x, z, *maps), state, keep)
         return output.tanh(), state
 
 

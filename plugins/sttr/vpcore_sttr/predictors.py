@@ -1,6 +1,7 @@
 """The deterministic transformer, and STTR's predictor."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 import attrs
@@ -31,6 +32,7 @@ class Transformer(RecurrentPredictor):
     """
 
     channels_last = True
+    takes_conditions = True
     Options = TransformerOptions
 
     def __init__(self, options: TransformerOptions, site: Site) -> None:
@@ -48,18 +50,31 @@ class Transformer(RecurrentPredictor):
         self.leave = nn.Sequential(
             nn.LayerNorm(width), nn.Linear(width, self.tokeniser.values), nn.Tanh()
         )
+        values = sum(math.prod(signal.shape) for signal in site.conditions)
+        self.condition_proj = nn.Linear(values, width) if values else None
         self.output = features(*site.input.shape)
 
-    def advance(self, x: Tensor, z: Tensor | None, state: State) -> tuple[Tensor, State]:
-        return self.skim(x, z, state, x.shape[1])
+    def advance(
+        self, x: Tensor, z: Tensor | None, state: State, *conditions: Tensor
+    ) -> tuple[Tensor, State]:
+        return self.skim(x, z, state, x.shape[1], *conditions)
 
-    def skim(self, x: Tensor, z: Tensor | None, state: State, keep: int) -> tuple[Tensor, State]:
-        tokens, state = self._remember(self.tokeniser(x), state)
+    def skim(
+        self, x: Tensor, z: Tensor | None, state: State, keep: int, *conditions: Tensor
+    ) -> tuple[Tensor, State]:
+        tokens, state = self._remember(self._tokens(x, conditions), state)
 
         def run(span: slice, count: int) -> Tensor:
             return self._hidden(self.tokeniser.placed(tokens[:, span]), count)
 
         return self._steps(self._slide(run, tokens, keep)), state
+
+    def _tokens(self, x: Tensor, conditions: Sequence[Tensor]) -> Tensor:
+        """Each step's conditions are added to all its tokens."""
+        if self.condition_proj is None:
+            return self.tokeniser(x)
+        values = layers.join(*(condition.flatten(2) for condition in conditions))
+        return self.tokeniser(x) + self.condition_proj(values)[:, :, None]
 
     def _hidden(self, x: Tensor, keep: int) -> Tensor:
         """The blocks' last `keep` outputs. After the last attention, the others are of no use."""
@@ -126,10 +141,12 @@ class STTR(Transformer):
         path = self._slide(lambda span, keep: self._path(tokens[:, span], keep), tokens, x.shape[1])
         return path, state
 
-    def skim(self, x: Tensor, z: Tensor | None, state: State, keep: int) -> tuple[Tensor, State]:
+    def skim(
+        self, x: Tensor, z: Tensor | None, state: State, keep: int, *conditions: Tensor
+    ) -> tuple[Tensor, State]:
         assert z is not None
         past_tokens, past_z = state or (None, None)
-        tokens, past_tokens = self._remember(self.tokeniser(x), past_tokens)
+        tokens, past_tokens = self._remember(self._tokens(x, conditions), past_tokens)
         samples, past_z = self._remember(layers.full_precision(z), past_z)
         # The path is causal, so all windows that start at the first token share it.
         start = (

@@ -58,6 +58,7 @@ class LSTM(RecurrentPredictor):
 
     channels_last = True
     takes_latent = True
+    takes_conditions = True
 
     @attrs.frozen(kw_only=True)
     class Options:
@@ -69,11 +70,13 @@ class LSTM(RecurrentPredictor):
     def __init__(self, options: Options, site: Site) -> None:
         super().__init__()
         self.output = features(*site.input.shape)
-        inputs = _width(site.input, site.latent)
+        inputs = _width(site.input, site.latent, *site.conditions)
         self.stack = Stack(inputs, options.hidden, options.cells, _width(site.input))
 
-    def advance(self, x: Tensor, z: Tensor | None, state: State) -> tuple[Tensor, State]:
-        output, state = self.stack([x, z], state)
+    def advance(
+        self, x: Tensor, z: Tensor | None, state: State, *conditions: Tensor
+    ) -> tuple[Tensor, State]:
+        output, state = self.stack([x, z, *conditions], state)
         return output.tanh().unflatten(2, self.output.shape), state
 
 
