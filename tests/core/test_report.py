@@ -143,13 +143,15 @@ def test_compared_runs_share_a_player_and_keep_their_colours(reports, browse):
     page = browse(reports / "three.html")
     assert page.locator(".player").count() == 3
     tiles = page.locator(".strip").first.locator(".tile:visible")
-    assert tiles.locator("b").all_inner_texts() == ["base", LONG, "slow"]
+    assert tiles.locator(".bold").all_inner_texts() == ["base", LONG, "slow"]
     assert len({tile.bounding_box()["y"] for tile in tiles.all()}) == 1
     colour = "x => getComputedStyle(x).getPropertyValue('--colour')"
     colours = set()
     for name in ("base", LONG, "slow"):
         text = re.compile(f"^{name}")
-        marks = page.locator(".legend li, .tile b, .comparison th", has_text=text).locator("svg, i")
+        marks = page.locator(".legend li, .tile .bold, .comparison th", has_text=text).locator(
+            "svg, i"
+        )
         (own,) = set(marks.evaluate_all(f"marks => marks.map({colour})"))
         colours.add(own)
     assert len(colours) == 3

@@ -20,6 +20,7 @@ from vpcore.scoring.samples import RunningMean
 from vpcore.scoring.scorer import draw, make_metrics
 from vpcore.scoring.tally import summarised, weighted_sums
 from vpcore.signals import Signal
+from vpcore.spec import Overrides
 
 CLIPS = 3
 SHOWN_SAMPLES = 3
@@ -65,12 +66,12 @@ class Example:
     frames_signal: Signal
 
 
-def forecast_examples(run: Run, result: Result | None) -> Iterator[Example]:
+def forecast_examples(run: Run, result: Result | None, overrides: Overrides) -> Iterator[Example]:
     """The first, middle and last clip of the scored split, so none is picked for looking good.
 
     They come one at a time, since the samples of large frames fill much memory.
     """
-    spec = run.spec
+    spec = run.spec.overridden(overrides) if overrides else run.spec
     protocol = result["protocol"] if result else {}
     weights = protocol.get("weights") or spec.eval.weights
     spec = attrs.evolve(spec, eval=attrs.evolve(spec.eval, weights=weights))

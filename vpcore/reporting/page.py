@@ -18,11 +18,14 @@ from vpcore.reporting.protocols import differences
 from vpcore.reporting.scoreboard import Contest, contests
 from vpcore.reporting.tables import Comparison, detail
 from vpcore.reporting.variants import Variant
+from vpcore.runs.layout import SPEC
 from vpcore.scoring import Result
 from vpcore.scoring.tables import title
+from vpcore.spec import Overrides
 
 MAX_PLAYED_RUNS = 12
 """Of more runs, the player shows the first seed of each variant."""
+NO_DATA = "its data or its weights could not be used here. `vpcore report` prints why."
 _COLOURS = [
     "#2f7ed8",
     "#e8710a",
@@ -37,10 +40,12 @@ _COLOURS = [
 """Each can be told from the others, on white and on the dark theme's background."""
 
 
-def render_page(variants: Sequence[Variant], animation: Animation | None = None) -> str:
+def render_page(
+    variants: Sequence[Variant], overrides: Overrides, animation: Animation | None
+) -> str:
     """The page. The clips that it plays are also added to `animation`."""
     found = sorted(contests(variants), key=lambda contest: -len(contest.variants))
-    players, absences = _players(variants, animation)
+    players, absences = _players(variants, overrides, animation)
     results = {variant.label: variant.results[0] for variant in variants if variant.results}
     progress, terms = charts.training_charts(variants)
     template = _environment().get_template("page.html")
@@ -61,7 +66,7 @@ def render_page(variants: Sequence[Variant], animation: Animation | None = None)
 
 
 def _players(
-    variants: Sequence[Variant], animation: Animation | None
+    variants: Sequence[Variant], overrides: Overrides, animation: Animation | None
 ) -> tuple[Players, dict[str, str]]:
     """A run whose data is gone, or that has no weights yet, has a reason in place of pictures."""
     played = [(variant, member) for variant in variants for member in variant.members]
@@ -70,13 +75,15 @@ def _players(
     players, absences = Players(len(played)), {}
     for variant, member in played:
         try:
-            for example in forecast_examples(member.run, member.result):
+            for example in forecast_examples(member.run, member.result, overrides):
                 players.add(example, variant, member)
                 if animation:
                     animation.add(example)
         except UserError as error:
             say(f"The report has no pictures of {member.run.path}: {error}")
-            absences[member.name] = str(error)
+            # The message can name files of whoever writes the page, so it stays out of it.
+            has_weights = member.run.started or not member.run.summary["parameters"]
+            absences[member.name] = NO_DATA if has_weights else "it has no weights yet."
     return players, absences
 
 
@@ -104,6 +111,7 @@ def _environment() -> jinja2.Environment:
     environment.globals |= {
         "comparison": Comparison.of,
         "detail": lambda variant: detail(Contest([variant])),
+        "stored_spec": lambda run: (run.path / SPEC).read_text("utf-8-sig"),
         "diagram": diagram,
         "plots": plots,
         "FIRST_STRIPS": FIRST_STRIPS,

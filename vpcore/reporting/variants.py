@@ -1,8 +1,10 @@
 """Runs as a report names them: seeds in one group, and each group by the keys that set it apart."""
 
 import json
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import attrs
@@ -67,7 +69,8 @@ def group_runs(runs: Sequence[Run]) -> list[Variant]:
             groups.append([member])
             tables.append(table)
     paths = list(dict.fromkeys(differing_keys(tables)))
-    keys = [{".".join(path): _text(_at(table, path)) for path in paths} for table in tables]
+    columns = {".".join(path): _texts([_at(table, path) for table in tables]) for path in paths}
+    keys = [{key: texts[i] for key, texts in columns.items()} for i in range(len(tables))]
     labels = [_label(group, own) for group, own in zip(groups, keys, strict=True)]
     return [
         Variant(i, label if labels.count(label) == 1 else group[0].name, keys[i], group)
@@ -149,10 +152,19 @@ def _at(table: Any, path: tuple[str, ...]) -> Any:
     return table
 
 
-def _text(value: Any) -> str:
-    if value is None:
-        return UNSET
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+def _texts(values: Sequence[Any]) -> list[str]:
+    """One key's values as they are shown. Paths lose the folders that they share."""
+    paths = [
+        Path(value) for value in values if isinstance(value, str) and Path(value).is_absolute()
+    ]
+    shared = os.path.commonpath([path.parent for path in paths]) if paths else ""
+
+    def text(value: Any) -> str:
+        if not isinstance(value, str):
+            return UNSET if value is None else json.dumps(value, ensure_ascii=False)
+        return os.path.relpath(value, shared) if Path(value) in paths else value
+
+    return [text(value) for value in values]
 
 
 def _label(group: Sequence[Member], keys: Mapping[str, str]) -> str:

@@ -14,12 +14,19 @@ from vpcore.reporting.tables import Comparison
 from vpcore.reporting.variants import Variant, group_runs
 from vpcore.runs import Run
 from vpcore.runs.outputs import check_output, output
+from vpcore.spec import Overrides
+from vpcore.spec.document import assignments
 
 PAGE_SUFFIXES = (".html", ".htm")
 
 
-def write_report(runs: Sequence[Run], path: Path, *, animate: bool = False) -> None:
-    """Write the page of some runs, or their table alone; with `animate`, a lone run's GIF too."""
+def write_report(
+    runs: Sequence[Run], path: Path, *, overrides: Overrides = (), animate: bool = False
+) -> None:
+    """Write the page of some runs, or their table alone; with `animate`, a lone run's GIF too.
+
+    `overrides` can only say where the data of the page's pictures is.
+    """
     suffix = path.suffix.lower()
     if suffix not in (*PAGE_SUFFIXES, *WRITERS) or path.is_dir():
         raise UserError(
@@ -27,12 +34,18 @@ def write_report(runs: Sequence[Run], path: Path, *, animate: bool = False) -> N
             ".csv file for the table alone."
         )
     kind = "table" if suffix in WRITERS else "report"
+    pairs = dict(assignments(overrides))
+    if unused := [key for key in pairs if key != "data.path" or kind == "table"]:
+        raise UserError(
+            f"--set {unused[0]}: a report shows stored scores, and takes only data.path, for the "
+            "pictures of a page. `vpcore eval` takes other keys."
+        )
     check_output(path, kind)
     variants, animation = group_runs(runs), Animation()
     if suffix in WRITERS:
         text = _table(variants, suffix)
     else:
-        text = render_page(variants, animation if animate else None)
+        text = render_page(variants, pairs, animation if animate else None)
     with output(path, kind) as draft:
         draft.write_text(text, encoding="utf-8", newline="\n")
     if animation.frames:
