@@ -12,8 +12,13 @@ from vpcore.errors import UserError
 
 DAMAGE = (ValueError, EOFError, zipfile.BadZipFile, zlib.error)
 """What reading a broken array or zip raises."""
-MOST_JOINTS = 64
-MOST_CHANNELS_LAST = 4
+MAX_JOINTS = 64
+MAX_CHANNELS_LAST = MOST_CHANNELS_LAST = 4
+CF_ATTRIBUTES = (
+    *("scale_factor", "add_offset", "_FillValue", "missing_value"),
+    *("units", "standard_name", "calendar"),
+)
+"""The attributes of an HDF5 data set that say what its numbers mean."""
 
 
 def open_arrays(path: Path) -> dict[str, Any]:
@@ -24,13 +29,14 @@ def open_arrays(path: Path) -> dict[str, Any]:
         if path.suffix.lower() == ".npz":
             with zipfile.ZipFile(path) as archive:
                 names = [name for name in archive.namelist() if name.endswith(".npy")]
-                return {name.removesuffix(".npy"): _Zipped(path, name) for name in names}
+                return {name.removesuffix(".npy"): ZipMember(path, name) for name in names}
         return {"": np.lib.format.open_memmap(path, mode="r")}
-    except (OSError, *DAMAGE) as error:
+    # h5py raises RuntimeError or KeyError for a damaged index of objects.
+    except (OSError, RuntimeError, KeyError, *DAMAGE) as error:
         raise UserError(f"{path} cannot be read as an array of numbers: {error}") from None
 
 
-class _Zipped:
+class ZipMember:
     """A member of an `.npz`, of which only the header is read until its values are needed."""
 
     def __init__(self, path: Path, member: str) -> None:
@@ -51,6 +57,49 @@ class _Zipped:
             raise UserError(f"{self.path} cannot be read as an array of numbers: {error}") from None
 
 
+class Hdf5Array:
+    """A data set of an HDF5 file. The file is open only during a read."""
+
+    def __init__(self, path: Path, dataset: Any) -> None:
+        import h5py
+
+        self.path, self.name = path, dataset.name
+        self.shape, self.dtype, self.chunks = dataset.shape or (), dataset.dtype, dataset.chunks
+        self.ndim = len(self.shape)
+        self.attrs = {key: dataset.attrs[key] for key in CF_ATTRIBUTES if key in dataset.attrs}
+        plain = self.dtype.kind in "iuf" and dataset.id.get_type() == h5py.h5t.py_create(self.dtype)
+        self.offset: int | None = dataset.id.get_offset() if plain else None
+        """Where its values start in the file, if they lie there as NumPy would store them."""
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        import h5py
+
+        with h5py.File(self.path, "r") as file:
+            try:
+                return file[self.name][index]
+            except OSError as error:
+                problem = _missing_filter(file[self.name]) or f"is damaged ({error}). Restore it"
+                raise UserError(f"{self.path}: the array {self.name} {problem}.") from None
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.asarray(self[...], dtype)
+
+
+def _missing_filter(dataset: Any) -> str | None:
+    import h5py
+
+    properties = dataset.id.get_create_plist()
+    for index in range(properties.get_nfilters()):
+        code, _, _, name = properties.get_filter(index)
+        if not h5py.h5z.filter_avail(code):
+            label = f"{code} {name.decode(errors='replace')}".strip()
+            return (
+                f"is compressed with the HDF5 filter {label}, which is not installed. Save it with "
+                "gzip, or point HDF5_PLUGIN_PATH at the filter (the package hdf5plugin has most)"
+            )
+    return None
+
+
 def _open_hdf5(path: Path) -> dict[str, Any]:
     import h5py
 
@@ -58,9 +107,10 @@ def _open_hdf5(path: Path) -> dict[str, Any]:
 
     def collect(name: str, item: Any) -> None:
         if isinstance(item, h5py.Dataset):
-            found[name] = item
+            found[name] = Hdf5Array(path, item)
 
-    h5py.File(path, "r").visititems(collect)
+    with h5py.File(path, "r") as file:
+        file.visititems(collect)
     return found
 
 
@@ -79,9 +129,9 @@ def sequences_in(path: Path, key: str | None = None) -> dict[str, Any]:
 
 def guess_layout(shape: Sequence[int], dtype: np.dtype) -> str:
     """The layout, where the shape leaves no doubt."""
-    if len(shape) == 5 and shape[-1] <= MOST_CHANNELS_LAST:
+    if len(shape) == 5 and shape[-1] <= MAX_CHANNELS_LAST:
         return "NTHWC"
-    if len(shape) == 4 and dtype.kind == "f" and shape[-1] in (2, 3) and shape[-2] <= MOST_JOINTS:
+    if len(shape) == 4 and dtype.kind == "f" and shape[-1] in (2, 3) and shape[-2] <= MAX_JOINTS:
         return "NTJD"
     likely = {3: '"THW" or "TJD"', 4: '"NTHW", "THWC", "TCHW" or "TNHW"'}.get(len(shape), '"NTCHW"')
     raise UserError(

@@ -1,13 +1,17 @@
 """One clip of a user's, brought to the form that a trained model expects."""
 
-from collections import deque
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from vpcore.errors import UserError, at
-from vpcore.media import arrays, files, images, video
-from vpcore.signals import Signal
+from vpcore.media import arrays, files, footage
+from vpcore.signals import Signal, Variable
+
+MAX_SPANS_OUTSIDE = 3
+"""Values that typically lie this many times their range outside it are taken for other units."""
 
 
 def read_clip(path: Path, signal: Signal, layout: str | None, frames: int) -> np.ndarray:
@@ -20,55 +24,70 @@ def read_clip(path: Path, signal: Signal, layout: str | None, frames: int) -> np
             raise UserError(f"{path} has several arrays, {list(found)}. Save the clip on its own.")
         with at(path):
             return arrange_clip(np.asarray(found.popitem()[1]), signal, layout)
-    channels, size = signal.channels, signal.size
-    if signal.kind != "image" or size is None or channels not in (1, 3):
-        raise UserError(f"{path}: this model forecasts {signal}. Give it an array of that.")
-    if path.is_dir():
-        names = files.sequence(files.find(path, files.IMAGES, deep=False))[-frames:]
-        steps = [images.fit(images.read_image(name), size, channels) for name in names]
-    elif path.suffix.lower() in files.VIDEOS:
-        steps = list(deque(video.decode(path, size, channels, signal.fps), maxlen=frames))
-    else:
+    if not footage.is_footage(path):
         kinds = ", ".join(sorted(files.VIDEOS | files.ARRAYS))
         raise UserError(f"{path} is no clip. Give a folder of images, or one of: {kinds}.")
-    if not steps:
-        raise UserError(f"{path} has no frames. Give a video, or a folder of numbered images.")
-    if len({step.dtype for step in steps}) > 1:
-        raise UserError(f"{path} mixes 8-bit and 16-bit images. Save them all alike.")
-    return np.stack(steps).transpose(0, 3, 1, 2)
+    return footage.read_end(footage.footage_at(path), signal, frames)[0]
 
 
-def arrange_clip(values: np.ndarray, signal: Signal, layout: str | None) -> np.ndarray:
-    """An array in the run's layout without `N`, as `[time, *shape]`."""
+def as_array(values: Any) -> np.ndarray:
+    """An array, a tensor or nested lists as a plain array. Masked values become NaN."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+    if np.ma.is_masked(values):
+        return values.astype(np.result_type(values.dtype, np.float32)).filled(np.nan)
+    try:
+        return np.asarray(values)
+    except (ValueError, TypeError) as error:
+        raise UserError(f"expected an array of numbers: {error}") from None
+
+
+def clip_layout(shape: Sequence[int], signal: Signal, layout: str | None, parts: int = 1) -> str:
+    """The axes of a clip: the run's without `N`, with or without `C`. A grid can have any size.
+
+    With several `parts`, this array holds only some of the channels.
+    """
     axes = "JD" if signal.kind == "pose" else "CHW"
-    grey = axes == "CHW" and values.ndim == 3
-    own = (layout or ("TJD" if axes == "JD" else "THWC")).replace("N", "")
-    if "C" not in own and axes == "CHW" and values.ndim == 4:
-        own += "C"  # as a forecast has it
-    own = own.replace("C", "") if grey else own
-    if values.ndim == len(own):
-        clip = arrays.arranged(values, own, "T" + axes)
-        if clip.shape[1:] == signal.shape:
-            return clip
-        if signal.is_picture and clip.shape[1:] == (1, *signal.shape[1:]):
-            return np.broadcast_to(clip, (len(clip), *signal.shape))
-    lengths = dict(zip(axes, map(str, signal.shape), strict=True))
     full = (layout or ("TJD" if axes == "JD" else "THWC")).replace("N", "")
-    wanted = ", ".join(lengths.get(axis, "time") for axis in full)
-    raise UserError(f"the clip has the shape {values.shape}, but the model takes ({wanted})")
+    own = full
+    if axes == "CHW" and len(shape) == 3:
+        own = full.replace("C", "")
+    elif axes == "CHW" and "C" not in full:
+        own = full + "C"  # as a forecast has it
+    given, wanted = dict(zip(own, shape, strict=False)), dict(zip(axes, signal.shape, strict=True))
+    channels = given.get("C", 1)
+    if axes == "JD":
+        fits = all(given.get(axis) == wanted[axis] for axis in axes)
+    else:
+        fits = channels == signal.channels or parts > 1 or (signal.is_picture and channels == 1)
+    if fits and len(shape) == len(own):
+        return own
+    described = ", ".join(str(wanted.get(axis, "time")) for axis in full)
+    raise UserError(f"the clip has the shape {tuple(shape)}, but the model takes ({described})")
+
+
+def arrange_clip(values: Any, signal: Signal, layout: str | None) -> np.ndarray:
+    """An array in the run's layout without `N`, as `[time, *shape]`; a grid at its own size."""
+    values = as_array(values)
+    wanted = "TJD" if signal.kind == "pose" else "TCHW"
+    clip = arrays.arranged(values, clip_layout(values.shape, signal, layout), wanted)
+    return np.broadcast_to(clip, (len(clip), signal.channels, *clip.shape[2:]))
 
 
 def check_clip(values: np.ndarray, signal: Signal) -> np.ndarray:
     """A writable copy in a type that torch has, if the values can be what the signal says."""
+    values = as_array(values)
     if values.dtype.kind not in "biuf":
         raise UserError(f"the clip must hold real numbers, not {values.dtype}")
     if signal.is_picture and values.dtype.kind == "u" and values.dtype.itemsize <= 2:
         return values.astype(values.dtype.newbyteorder("="))
-    floats = values.astype(np.float32)
+    with np.errstate(over="ignore"):
+        floats = values.astype(np.float64 if signal.needs_float64 else np.float32)
     floats[~np.isfinite(floats)] = np.nan
     if not signal.missing and np.isnan(floats).any():
         raise UserError(
-            "the clip holds NaN or infinity, which this run has not learnt. Fill them in."
+            "the clip holds missing values, NaN or infinity, which this run has not learnt. "
+            "Fill them in, or train with data.missing = true."
         )
     low, high = np.nanmin(floats, initial=0), np.nanmax(floats, initial=0)
     if signal.is_picture and (low < -0.01 or high > 1.01):
@@ -76,15 +95,25 @@ def check_clip(values: np.ndarray, signal: Signal) -> np.ndarray:
             f"the clip holds {values.dtype} values from {low:g} to {high:g}. "
             "Give pictures as uint8, as uint16, or as floats from 0 to 1."
         )
-    _check_units(floats, signal)
+    remedy = "Give it an array in the units that it was trained on."
+    if signal.variables and signal.role == "observed":
+        for variable, channel in zip(signal.variables, floats.swapaxes(0, 1), strict=True):
+            check_typical_value(channel, variable, remedy)
+    elif signal.kind == "image" and signal.range and not signal.variables:
+        check_typical_value(floats, Variable.spanning("the clip", *signal.range), remedy, spans=1)
     return floats
 
 
-def _check_units(values: np.ndarray, signal: Signal) -> None:
-    if signal.kind == "image" and signal.range and np.isfinite(values).any():
-        low, high = signal.range
-        if not low - signal.peak <= (typical := np.nanmedian(values)) <= high + signal.peak:
-            raise UserError(
-                f"the clip's values are around {typical:g}, but the model knows {low:g} to "
-                f"{high:g}. Give it an array in the units that it was trained on."
-            )
+def check_typical_value(
+    values: np.ndarray, variable: Variable, remedy: str, spans: float = MAX_SPANS_OUTSIDE
+) -> None:
+    """Refuse values whose median is far outside a variable's range."""
+    values, (low, high) = values[np.isfinite(values)], variable.range
+    if not values.size:
+        return
+    typical = np.median(values)
+    if max(low - typical, typical - high) > spans * (high - low):
+        raise UserError(
+            f"{variable.name} has values around {typical:.7g}, far outside the model's range of "
+            f"{low:.7g} to {high:.7g}{variable.units and ' '}{variable.units}. {remedy}"
+        )

@@ -1,4 +1,4 @@
-"""Users' arrays and gridded data."""
+"""Users' arrays and gridded data, and forecasts as NetCDF."""
 
 from vpcore import hookimpl
 
@@ -8,4 +8,11 @@ def vpcore_readers() -> dict[str, str]:
     """By file format."""
     return {
         "arrays": "vpcore_fields.arrays:Arrays",
+        "grids": "vpcore_fields.grids:Grids",
     }
+
+
+@hookimpl
+def vpcore_writers() -> dict[str, str]:
+    """By file format."""
+    return {"netcdf": "vpcore_fields.netcdf:NetCdf"}

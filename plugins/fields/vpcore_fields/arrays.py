@@ -1,252 +1,237 @@
 """Arrays of frames or of poses, in `.npy`, `.npz` and HDF5 files."""
 
-import shutil
-import zipfile
 from collections.abc import Iterator, Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import attrs
 import numpy as np
-import torch
-from torch.nn import functional
 
 from vpcore import UserError
-from vpcore.atomic import replacing
-from vpcore.components import DataOptions, Survey
-from vpcore.errors import at
+from vpcore.components import Clip, Survey
+from vpcore.errors import at, some
 from vpcore.media import arrays, files
-from vpcore.recordings import cache
+from vpcore.recordings import gaps_in
 from vpcore.recordings.opening import data_path
-from vpcore.recordings.reader import OTHER_DATA, Reader, check_size, default_size, name_in
-from vpcore.recordings.splitting import named_split
-from vpcore.recordings.windows import Recording
+from vpcore.recordings.reader import OTHER_DATA, check_size, default_size, name_in
 from vpcore.signals import Signal
-
-VALUES_AT_ONCE = 2**23
-
-
-@attrs.frozen
-class Arranged:
-    """An array of any layout, read as `[rows, time, *step]`."""
-
-    values: Any
-    layout: str
-    source: Path
-    size: tuple[int, int] | None = None
-    """What frames are resized to, if anything."""
-
-    @property
-    def axes(self) -> str:
-        """Of one step."""
-        return arrays.check_layout(self.layout, self.values.shape)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """As it is stored."""
-        lengths = dict(zip(self.layout, self.values.shape, strict=True))
-        return tuple(lengths.get(axis, 1) for axis in "NT" + self.axes)
-
-    def block(self, rows: slice, times: slice) -> np.ndarray:
-        """Some rows over some time, as they are stored."""
-        index = tuple({"N": rows, "T": times}.get(axis, slice(None)) for axis in self.layout)
-        return arrays.arranged(self.values[index], self.layout, "NT" + self.axes)
-
-    def __getitem__(self, index: tuple[int, slice]) -> np.ndarray:
-        clip = self.block(slice(index[0], index[0] + 1), index[1])[0]
-        if self.size in (None, clip.shape[2:]):
-            return clip
-        resized = functional.interpolate(
-            torch.from_numpy(clip.astype(np.float32)), self.size, mode="area"
-        ).numpy()
-        return resized.round().astype(clip.dtype) if clip.dtype == np.uint8 else resized
+from vpcore_fields import saving, scales
+from vpcore_fields.array_files import ACTION_NAMES, ArrayFile
+from vpcore_fields.context import array_context
+from vpcore_fields.options import FieldOptions
+from vpcore_fields.reader import FieldReader, Sequences
+from vpcore_fields.stacks import Packing, Stack
 
 
-class Arrays(Reader):
+class Arrays(FieldReader):
     """A `.npy`, `.npz` or HDF5 file, or a folder of them, with any type and any number of channels.
 
     Frames are the stream `video`, and poses (the axes J and D) the stream `motion`.
     """
 
     honours = frozenset({"path", "size", "fps", "layout", "range"})
+    forecast_options = frozenset(
+        {"size", "fps", "layout", "key", "variables", "missing", "timestamps"}
+    )
+    suffixes = files.ARRAYS
 
     @attrs.frozen(kw_only=True)
-    class Options(DataOptions):
+    class Options(FieldOptions):
         key: str | None = None
-        """Which array of an `.npz` or HDF5 file, if it has several."""
-        missing: bool = False
-        """Whether NaN and infinity mark missing values, which losses and scores then leave out."""
+        """Which array of an `.npz` or HDF5 file, or of each of its groups, if there are several."""
+        names: tuple[str, ...] = ()
+        """A name for each channel."""
+        units: tuple[str, ...] = ()
+        """The units of each channel."""
+        timestamps: bool = True
+        """Whether an array such as `time` beside the frames gives their step and their gaps."""
 
-    @classmethod
-    def recognises(cls, path: Path) -> bool:
-        return bool(files.find(path, files.ARRAYS))
+        def __attrs_post_init__(self) -> None:
+            if self.key is not None and self.variables:
+                raise UserError("data.key and data.variables both choose arrays. Remove one.")
+
+        @property
+        def wanted(self) -> tuple[str, ...]:
+            """The arrays that are forecast, if they are named."""
+            return self.variables if self.key is None else (self.key,)
+
+    options: Options
 
     def __init__(self, options: Options, facts: Mapping[str, Any]) -> None:
         super().__init__(options, facts)
         root = data_path(options, "a .npy, .npz or HDF5 file, or a folder of them")
-        found = dict(
-            item for path in files.find(root, files.ARRAYS) for item in self._arrays(root, path)
+        self._declares_missing = False
+        self._unused: dict[str, None] = {}
+        self._actions: str | None = None
+        sequences = dict(
+            item for path in files.find(root, files.ARRAYS) for item in self._sequences(root, path)
         )
-        if not found:
+        if not sequences:
             raise UserError(f"{root} has no .npy, .npz or HDF5 file. {OTHER_DATA}")
-        name, self.first = next(iter(found.items()))
-        step = self.first.shape[2:]
-        for other, values in found.items():
-            if values.shape[2:] != step or not all(values.shape):
+        poses = self._check_alike(sequences)
+        self.adopt(sequences, poses=poses)
+        shape = self.stacks(self.main)[0].shape[2:]
+        signal = Signal(kind="pose" if poses else "image", shape=shape, centred=poses)
+        if "range" not in self.facts and "variables" not in self.facts:
+            self._choose_scale()
+        if self.main in self.facts.get("variables", ()):
+            signal = attrs.evolve(signal, variables=self.variables(self.main))
+        elif span := options.range or self.facts["range"]:
+            signal = attrs.evolve(signal, range=(span[0], span[1]))
+        self.set_streams(signal, declared=self._declares_missing, unused=list(self._unused))
+
+    def _sequences(self, root: Path, path: Path) -> Iterator[tuple[str, dict[str, Stack]]]:
+        options = self.options
+        file = ArrayFile(arrays.open_arrays(path), path, unpack=not self.format_1)
+        inputs = options.inputs()
+        with at(path):
+            found = file.sequences(options.wanted, [name for name, _ in inputs.values()])
+            read = set()
+            for keys in found:
+                layout = options.layout or file.layout(keys[0], one_of_many=len(found) > 1)
+                self.layout = getattr(self, "layout", layout)
+                frames = self._labelled(file.frames(keys, layout))
+                streams = {"motion" if "J" in layout else "video": frames}
+                read.update(keys)
+                for stream, (name, role) in inputs.items():
+                    read.add(key := file.beside(keys[0], name))
+                    streams[stream] = file.input(key, role, layout, frames)
+                self._actions = self._actions or _fitting_actions(file, keys[0], layout, frames)
+                name = name_in(root, path) + (f"/{keys[0]}" if len(found) > 1 else "")
+                use_times = options.timestamps and not self.format_1
+                for row, own in _timed(streams, file.times(keys[0], frames) if use_times else []):
+                    yield name + row, own
+        self._declares_missing |= any(map(file.declares_missing, read))
+        for key in file.arrays.keys() - read:
+            if file.arrays[key].ndim > 1:
+                self._unused[key.rpartition("/")[2]] = None
+
+    def _labelled(self, frames: Stack) -> Stack:
+        channels = frames.channels
+        for key, field in (("names", "name"), ("units", "units")):
+            if not (given := getattr(self.options, key)):
+                continue
+            if len(given) != len(channels) or (key == "names" and len(set(given)) < len(given)):
                 raise UserError(
-                    f"{other} is {values.values.shape}, and {name} {self.first.values.shape}. "
-                    f"Steps must be alike, and not empty."
+                    f"data.{key} is {list(given)}. Give one for each of {len(channels)} channels."
                 )
-        self.poses = self.first.axes == "JD"
-        if self.poses and (options.size or step[1] not in (2, 3)):
+            pairs = zip(channels, given, strict=True)
+            channels = tuple(attrs.evolve(channel, **{field: text}) for channel, text in pairs)
+        return attrs.evolve(frames, channels=channels)
+
+    def _check_alike(self, sequences: Sequences) -> bool:
+        """Check that all steps have one shape, and set `size`. Returns whether they are poses."""
+        name, first = next(iter(sequences.items()))
+        for other, streams in sequences.items():
+            for (stream, stack), (_, model) in zip(streams.items(), first.items(), strict=True):
+                if stack.stored_shape[2:] != model.stored_shape[2:]:
+                    raise UserError(
+                        f"{other} has {stream} of {stack.first.values.shape}, and {name} of "
+                        f"{model.first.values.shape}. Steps must be alike."
+                    )
+        step, poses = next(iter(first.values())).shape[2:], "motion" in first
+        if poses and (self.options.size or step[1] not in (2, 3)):
             raise UserError(
                 f"poses have 2 or 3 coordinates and no data.size; {name} has steps of {step}"
             )
-        if not self.poses:
+        if poses and first["motion"].first.packing != Packing():
+            raise UserError(f"{name} has packed poses. Save them as floats, with NaN for gaps.")
+        if not poses:
             check_size(step[1:], name)
-            step = (step[0], *(options.size or step[1:]))
-        stream = "motion" if self.poses else "video"
-        self.divide(
-            [
-                Recording.whole(name, {stream: attrs.evolve(x, size=options.size)})
-                for name, x in found.items()
-            ]
-        )
-        self.extent = self._extent(stream)
-        if "range" not in self.facts:
-            self.facts["range"] = self._default_range(
-                {values.values.dtype for values in found.values()}
-            )
-        span = options.range or self.facts["range"]
-        self.streams = {
-            stream: Signal(
-                kind="pose" if self.poses else "image",
-                shape=step,
-                range=span and (span[0], span[1]),
-                fps=options.fps,
-                missing=options.missing,
-                centred=self.poses,
-            )
-        }
+        for streams in sequences.values():
+            for stream, stack in streams.items():
+                size = self.options.size if stack.first.space == 2 else None
+                streams[stream] = attrs.evolve(stack, size=size, precise=not self.format_1)
+        return poses
 
-    def _arrays(self, root: Path, path: Path) -> Iterator[tuple[str, Arranged]]:
-        found = arrays.sequences_in(path, self.options.key)
-        if len(found) > 1 and not all(map(named_split, found)):
-            raise UserError(
-                f"{path} has several arrays. Choose one with --set data.key=...: {list(found)}."
-            )
-        for key, values in found.items():
-            with at(path):
-                layout = self.options.layout or arrays.guess_layout(values.shape, values.dtype)
-                arrays.check_layout(layout, values.shape)
-            name = name_in(root, path) + f"/{key}" * (len(found) > 1)
-            yield name, Arranged(_lazy(path, key, values), layout, path)
-
-    def _extent(self, stream: str) -> tuple[float, float]:
-        """The lowest and the highest training value. Every split is checked to be finite."""
-        low, high = np.inf, -np.inf
-        for split, recordings in self.recordings.items():
-            for recording in recordings:
-                values = recording.streams[stream]
-                if values.values.dtype.kind != "f" and split != "train":
-                    continue
-                entry = cache.entry(
-                    [values.source],
-                    "scan",
-                    recording.name,
-                    values.layout,
-                    self.options.key,
-                    recording.rows,
-                    recording.times,
-                )
-                least, most, gap = cache.remembered(entry, partial(_scan, values, recording))
-                if gap and not self.options.missing:
-                    raise UserError(
-                        f"{values.source} has a value that is not finite, at {tuple(gap)}. "
-                        "Mend it, or declare such values missing with --set data.missing=true."
-                    )
-                low, high = (min(low, least), max(high, most)) if split == "train" else (low, high)
-        return (low, high) if low <= high else (0.0, 1.0)
-
-    def _default_range(self, dtypes: set[np.dtype]) -> tuple[float, float] | None:
-        low, high = self.extent
+    def _choose_scale(self) -> None:
+        """Note in the facts the range of poses, no range for pictures, or else the variables."""
+        options, stacks = self.options, self.stacks(self.main)
         if self.poses:
-            return -(reach := max(-low, high) or 1.0), reach
-        floats = all(dtype.kind in "fb" for dtype in dtypes)
-        if dtypes == {np.dtype(np.uint8)} or (floats and low >= 0 and high <= 1):
-            return None
-        return low, high if high > low else low + 1
+            extremes = self.summary(self.main, self.training).extremes()
+            reach = float(np.nan_to_num(np.abs(extremes)).max()) or 1.0
+            self.facts["range"] = -reach, reach
+            return
+        labelled = options.range or options.names or options.variables
+        scaled = options.transform or options.floor or options.ceiling or options.ranges
+        described = any(
+            stack.first.packing != Packing() or any(channel.units for channel in stack.channels)
+            for stack in stacks
+        )
+        if labelled or scaled or described:
+            self.variables(self.main)
+        elif self.holds_bytes(stacks) or (
+            all(stack.dtype.kind in "fb" for stack in stacks)
+            and scales.look_like_pictures(self.summary(self.main, self.training).extremes())
+        ):
+            self.facts["range"] = None
+        else:
+            self.variables(self.main)
 
     def survey(self) -> Survey:
-        (signal,) = self.streams.values()
-        step, (low, high) = self.first.shape[2:], self.extent
-        keys: dict[str, Any] = {"layout": self.first.layout}
-        found = [f'axes: "{self.first.layout}", of {self.first.values.shape}']
+        signal, first = self.streams[self.main], self.stacks(self.main)[0]
+        keys: dict[str, Any] = {"layout": self.layout}
+        found = [f'axes: "{self.layout}", of {first.first.values.shape}']
         if self.poses:
-            found.append(f"poses: {step[0]} joints in {step[1]}D, centred on the first")
-        else:
-            keys["size"] = list(self.options.size or default_size((step[1], step[2])))
-            found += [
-                f"size: {step[1]}x{step[2]} (height x width), "
-                f"used at {keys['size'][0]}x{keys['size'][1]}",
-                f"channels: {step[0]}",
-            ]
-        if signal.range:
-            keys["range"] = [float(f"{value:.6g}") for value in signal.range]
-        scored = "in their own units" if signal.range else "as pictures, from 0 to 1"
-        found += [
-            f"frame rate: {signal.fps or 'unknown'}",
-            f"values: {self.first.values.dtype}, {low:.6g} to {high:.6g} in the training split; "
-            f"scored {scored}",
-        ]
-        return self.surveyed(found, ["pose-small" if self.poses else "video-small"], keys)
-
-
-def _lazy(path: Path, key: str, values: Any) -> Any:
-    """An array that is read piece by piece. An `.npz` member is first unpacked into the cache."""
-    if path.suffix.lower() == ".npz":
-        unpacked = cache.entry([path], "member", key).with_suffix(".npy")
-        if not unpacked.exists():
-            try:
-                with (
-                    replacing(unpacked) as draft,
-                    draft.open("wb") as file,
-                    zipfile.ZipFile(path) as archive,
-                ):
-                    shutil.copyfileobj(archive.open(f"{key}.npy"), file)
-            except arrays.DAMAGE as error:
-                raise UserError(f"{path} is damaged ({error}). Save it again.") from None
-        path, values = unpacked, arrays.open_arrays(unpacked)[""]
-    if not isinstance(values, np.memmap):
-        return values
-    return cache.Mapped(
-        path, values.dtype, values.shape, values.offset, "F" if np.isfortran(values) else "C"
-    )
-
-
-def _scan(values: Arranged, recording: Recording) -> tuple[float, float, list[int] | None]:
-    """The extremes of the finite values, and the index in the file of the first that is not."""
-    low, high, gap = np.inf, -np.inf, None
-    rows, times = recording.rows, recording.times
-    steps = max(1, VALUES_AT_ONCE // int(np.prod(values.shape[2:])))
-    many = max(1, steps // max(1, len(times)))
-    for row in rows[::many]:
-        for time in times[::steps]:
-            block = values.block(
-                slice(row, min(row + many, rows.stop)), slice(time, min(time + steps, times.stop))
+            found.append(
+                f"poses: {signal.shape[0]} joints in {signal.shape[1]}D, centred on the first"
             )
-            if block.dtype.kind == "f" and not (finite := np.isfinite(block)).all():
-                first = np.add(
-                    np.unravel_index(finite.argmin(), block.shape),
-                    (row, time, *[0] * (block.ndim - 2)),
-                )
-                gap = gap or [
-                    int(first[("NT" + values.axes).index(axis)]) for axis in values.layout
-                ]
-                block = np.where(finite, block, np.nan)
-            if values.axes == "JD":
-                block = block.astype(np.float64) - block[:, :, :1]
-            low = np.fmin(low, np.fmin.reduce(block, axis=None))
-            high = np.fmax(high, np.fmax.reduce(block, axis=None))
-    return float(low), float(high), gap
+        else:
+            channels, *stored = first.stored_shape[2:]
+            size = list(signal.shape[1:])
+            if signal.is_picture and not (self.options.size or self.options.crop):
+                size = list(default_size((stored[0], stored[1])))
+            if size != stored:
+                keys["size"] = size
+            used = f", used at {size[0]}x{size[1]}" if size != stored else ""
+            found += [
+                f"size: {stored[0]}x{stored[1]} (height x width){used}",
+                f"channels: {channels}",
+            ]
+        scored = "as pictures, from 0 to 1" if signal.is_picture else "in their own units"
+        types = some(sorted({stack.first.values.dtype.name for stack in self.stacks(self.main)}))
+        found.append(f"values: {types}; scored {scored}")
+        if self._actions and not self.options.known + self.options.static:
+            keys["actions"] = [self._actions]
+        return self.describe(found, keys)
+
+    @classmethod
+    def read_context(
+        cls, source: Any, streams: Mapping[str, Signal], options: Any, frames: int, ahead: int
+    ) -> Clip:
+        if isinstance(source, Path) and source.suffix.lower() not in files.ARRAYS:
+            return super().read_context(source, streams, options, frames, ahead)
+        return array_context(
+            source, streams, options, frames, ahead, options.wanted, timed=options.timestamps
+        )
+
+    @classmethod
+    def save_data(cls, data: Any, folder: Path) -> Path | None:
+        """Write an array, or arrays by name, into a folder. `None` for any other object."""
+        return saving.save_arrays(data, folder)
+
+
+def _fitting_actions(file: ArrayFile, key: str, layout: str, frames: Stack) -> str | None:
+    """The name of an array beside the frames that is called actions, and has their shape."""
+    for name in ACTION_NAMES:
+        if (found := file.find_beside(key, name)) in (None, key):
+            continue
+        try:
+            file.input(str(found), "action", layout, frames)
+        except UserError:
+            continue  # such as a label for each clip
+        return name
+    return None
+
+
+def _timed(streams: dict[str, Stack], timelines: Any) -> Iterator[tuple[str, dict[str, Stack]]]:
+    """A sequence with its times. Rows that have gaps of their own become sequences of their own."""
+    main, frames = next(iter(streams.items()))
+    if len(timelines) == 1:
+        yield "", streams | {main: attrs.evolve(frames, timeline=timelines[0])}
+    elif not any(timeline.calendar or len(gaps_in(timeline.values)) for timeline in timelines):
+        yield "", streams
+    else:
+        for row, timeline in enumerate(timelines):
+            own = {name: attrs.evolve(x, rows=range(row, row + 1)) for name, x in streams.items()}
+            yield f" [{row}]", own | {main: attrs.evolve(own[main], timeline=timeline)}

@@ -1,0 +1,149 @@
+"""The end of a user's NetCDF file, Zarr store or xarray object, as a forecast reads it."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import attrs
+import numpy as np
+
+from vpcore import UserError
+from vpcore.components import Clip
+from vpcore.errors import at, some
+from vpcore.media.lead_times import duration
+from vpcore.progress import say
+from vpcore.signals import Signal
+from vpcore_fields import cf, grid_files, joining
+from vpcore_fields.context import Origin, calendar_rows, note_resizing, read_steps
+from vpcore_fields.grid_files import Field
+from vpcore_fields.joining import Group, Inputs, Track
+from vpcore_fields.options import FieldOptions
+from vpcore_fields.stacks import Stack
+from vpcore_fields.template import template_of
+from vpcore_fields.timeline import Timeline, same_step
+
+
+def grid_context(
+    source: Any, streams: Mapping[str, Signal], options: FieldOptions, frames: int, ahead: int
+) -> Clip:
+    """As `Dataset.read_context`. Of a folder, the sequence that ends last is continued."""
+    main, signal = next(iter(streams.items()))
+    if isinstance(source, Path) and not source.exists():
+        raise UserError(f"{source} does not exist. Check the path.")
+    fields = grid_files.list_fields(source)
+    fields = [field for field in fields if not field.is_forecast] or fields
+    with at(source if isinstance(source, Path) else "the clip"):
+        group, tracks = _latest(fields, signal, options)
+        finder, flips = Inputs(fields), group.grid.flips(signal.origin)
+        inputs = {
+            stream: _matching([track], streams[stream])[0]
+            for stream, (name, _) in options.inputs().items()
+            if stream in streams and (track := finder.find(name, group))
+        }
+        whole = [*joining.events(tracks[0], joining.common_times(tracks))][-1]
+        timed = [
+            (track, streams[s].role) for s, track in inputs.items() if streams[s].role != "static"
+        ]
+        if not all(_reaches(track, role, whole, ahead) for track, role in timed):
+            whole = _observed(tracks, whole, ahead)
+        timeline = _at_run_step(whole, signal, frames).last_stretch(frames)
+        context = timeline[-frames:]
+        end = int(np.flatnonzero(whole.values == context.values[-1])[-1]) + 1
+        stack = _stack(tracks, context, flips)
+        clip = {main: read_steps(stack, slice(0, frames), signal, options)}
+        future = timeline.ahead(np.arange(1, ahead + 1))
+        both = attrs.evolve(context, values=np.concatenate([context.values, future.values]))
+        for stream, track in inputs.items():
+            times = None
+            if streams[stream].role != "static":
+                times = both[np.logical_and.accumulate(track.find(both) >= 0)]
+            if times is None or len(times):
+                own = _stack([track], times, flips)
+                clip[stream] = read_steps(own, slice(0, len(both)), streams[stream], options)
+        clip |= calendar_rows(timeline, streams, options, len(context), ahead)
+    note_resizing(stack, options)
+    template = template_of(tracks, context, signal, flips, options.size)
+    return Clip(clip, end - len(context), Origin(timeline, template))
+
+
+def _latest(
+    fields: Sequence[Field], signal: Signal, options: FieldOptions
+) -> tuple[Group, list[Track]]:
+    names = [variable.name for variable in signal.variables]
+    timed = [field for field in fields if joining.is_forecastable(field)]
+    wanted = list(options.variables or names)
+    if len(timed) == 1 and timed[0].name == "value":  # a DataArray without a name
+        wanted = ["value"]
+    inputs = [name for name, _ in options.inputs().values()]
+    groups, wanted = joining.choose(fields, wanted, inputs, "it")
+    found = [(group, group.tracks(wanted)) for group in groups]
+    ends = [(tracks[0].timeline.values[-1], len(tracks[0].timeline)) for _, tracks in found]
+    group, tracks = found[ends.index(max(ends))]
+    if len(found) > 1:
+        if not tracks[0].timeline.calendar or ends.count(max(ends)) > 1:
+            files = some((own.fields[0].file for own in groups), 3)
+            raise UserError(f"holds several sequences: {files}. Name the file or folder of one.")
+        say(f"Continuing {tracks[0].fields[-1].file}, which ends last.")
+    if set(names) <= {name for track in tracks for name in track.names}:
+        tracks = group.tracks(names)
+    return group, _matching(tracks, signal)
+
+
+def _matching(tracks: list[Track], signal: Signal) -> list[Track]:
+    """These, if they have the run's channels in the run's units."""
+    channels = [channel for track in tracks for channel in track.channels]
+    wanted = [variable.name for variable in signal.variables]
+    suffixes = [name[len(t.fields[0].name) :] for t in tracks for name in t.names]
+    if len(channels) != len(wanted) or not all(map(str.endswith, wanted, suffixes)):
+        raise UserError(
+            f"has {some(channel.name for channel in channels)}, and the model takes "
+            f"{some(wanted)}. Give it those variables and levels."
+        )
+    for channel, variable in zip(channels, signal.variables, strict=True):
+        if not cf.same_units(channel.units, variable.units):
+            raise UserError(
+                f"{channel.name} is in {channel.units!r}, and the model was trained on "
+                f"{variable.units!r}. Convert it."
+            )
+    return tracks
+
+
+def _stack(tracks: Sequence[Track], times: Timeline | None, flips: tuple[int, ...]) -> Stack:
+    stack = joining.stack_of(tracks, times)
+    if len(stack.rows) > 1:
+        raise UserError(f"has {len(stack.rows)} members or clips. Select one, and save it.")
+    return attrs.evolve(stack, flips=flips) if stack.first.space else stack
+
+
+def _reaches(track: Track, role: str, timeline: Timeline, ahead: int) -> bool:
+    """Whether an input has the last row that the forecast needs."""
+    return bool(track.find(timeline.ahead([ahead - (role == "action")]))[0] >= 0)
+
+
+def _observed(tracks: Sequence[Track], timeline: Timeline, ahead: int) -> Timeline:
+    """Without the empty frames at its end, which are there to carry the inputs' future."""
+    stack = joining.stack_of(tracks, timeline)
+    for stop in range(len(timeline), 0, -ahead - 1):
+        start = max(0, stop - ahead - 1)
+        filled = np.isfinite(stack[0, start:stop]).any(axis=(1, 2, 3))
+        if filled.any():
+            return timeline[: start + int(np.flatnonzero(filled)[-1]) + 1]
+    return timeline
+
+
+def _at_run_step(timeline: Timeline, signal: Signal, frames: int) -> Timeline:
+    """Every so many frames of a source whose step is a fraction of the run's."""
+    if len(timeline) < 2 or not timeline.fps or not signal.fps:
+        return timeline
+    if same_step(timeline.fps, signal.fps):
+        return timeline
+    ratio = timeline.fps / signal.fps
+    every = round(ratio)
+    if every > 1 and abs(ratio - every) < 0.05 and len(timeline) > (frames - 1) * every:
+        say(f"Taking one frame in {every}, for the run's step of {duration(1, signal.fps)}.")
+        return timeline.last_stretch((frames - 1) * every + 1)[::-every][::-1]
+    steps = f"time step is {timeline.describe_step()}, and the run's {duration(1, signal.fps)}"
+    if signal.cycle:
+        raise UserError(f"its {steps}. Give it {frames} frames at the run's step.")
+    say(f"The clip's {steps}. The forecast goes on in the clip's steps.")
+    return timeline

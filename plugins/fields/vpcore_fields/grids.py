@@ -1,0 +1,195 @@
+"""Variables on a grid, in NetCDF files and Zarr stores."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import attrs
+import numpy as np
+
+from vpcore import UserError
+from vpcore.components import Clip, Survey
+from vpcore.errors import some, suggest
+from vpcore.media import files
+from vpcore.recordings.opening import data_path
+from vpcore.recordings.reader import check_size
+from vpcore.signals import Signal
+from vpcore_fields import cf, grid_files, joining, saving
+from vpcore_fields.context import array_context
+from vpcore_fields.grid_context import grid_context
+from vpcore_fields.grid_files import Field, Grid
+from vpcore_fields.joining import Group, Inputs, Track
+from vpcore_fields.options import FieldOptions
+from vpcore_fields.reader import FieldReader, Sequences
+from vpcore_fields.stacks import Stack, resized
+
+
+class Grids(FieldReader):
+    """A NetCDF file, a Zarr store, or a folder of them: one for each event, time or variable.
+
+    The forecast variables, and their levels, are the channels of the stream `video`.
+    """
+
+    honours = frozenset({"path", "size", "range"})
+    forecast_options = frozenset({"size", "variables", "missing"})
+    Options = FieldOptions
+
+    @classmethod
+    def recognises(cls, path: Path) -> bool:
+        if path.is_dir():
+            return bool(grid_files.find_stores(path, strict=False)) or grid_files.is_foreign(path)
+        suffix = path.suffix.lower()
+        has_magic = grid_files.starts_with(path, grid_files.NETCDF_MAGIC)
+        is_netcdf = suffix in grid_files.NETCDF or (has_magic and suffix not in files.ARRAYS)
+        return is_netcdf or grid_files.is_foreign(path)
+
+    def __init__(self, options: FieldOptions, facts: Mapping[str, Any]) -> None:
+        super().__init__(options, facts)
+        root = data_path(options, "a NetCDF file, a Zarr store, or a folder of them")
+        fields = grid_files.list_fields(root)
+        fields = [field for field in fields if not field.is_forecast] or fields
+        self._inputs = Inputs(fields)
+        inputs = [name for name, _ in options.inputs().values()]
+        remembered = [v["name"] for v in self.facts.get("variables", {}).get("video", ())]
+        groups, self.wanted = joining.choose(fields, options.variables or remembered, inputs, root)
+        if "origin" not in self.facts:
+            northward = [group.grid.northward is True for group in groups for _ in group.fields]
+            self.facts["origin"] = "lower" if np.mean(northward) > 0.5 else "upper"
+        self._grids = list(dict.fromkeys(group.grid for group in groups))
+        self._size = options.size or tuple(np.max([g.size for g in self._grids], axis=0).tolist())
+        self._left_out = 0
+        sequences: Sequences = {}
+        for group in groups:
+            check_size(group.grid.size, group.fields[0].file)
+            for name, streams in self._sequences(group):
+                sequences[f"{name} [{len(sequences)}]" if name in sequences else name] = streams
+        self._check_alike(sequences)
+        self.adopt(sequences)
+        variables = self.variables("video")
+        signal = Signal(
+            kind="image",
+            shape=(len(variables), *self._size),
+            variables=variables,
+            latitudes=self._latitudes(),
+            origin=self.facts["origin"],
+        )
+        self._maps = self._static_maps(fields, groups)
+        read = {*inputs, *(t.fields[0].name for t in groups[0].tracks(self.wanted))}
+        others = [f for f in fields if joining.is_forecastable(f) or f.name in self._maps]
+        named = [*others, *(field for group in groups for field in group.fields)]
+        keys = {field.key for field in named if field.name in read}
+        unused = dict.fromkeys(f.name for f in named if f.name not in read | keys)
+        self.set_streams(signal, declared=True, unused=list(unused))
+
+    def _sequences(self, group: Group) -> Iterator[tuple[str, dict[str, Stack]]]:
+        tracks = group.tracks(self.wanted)
+        inputs = {
+            stream: (self._input(name, role, group), role)
+            for stream, (name, role) in self.options.inputs().items()
+        }
+        known, actions = (
+            [track for track, role in inputs.values() if role == wanted]
+            for wanted in ("known", "action")
+        )
+        timeline = joining.common_times([*tracks, *known], actions)
+        self._left_out += max(len(track.timeline) for track in tracks) - len(timeline)
+        for times in joining.events(tracks[0], timeline):
+            streams = {"video": joining.stack_of(tracks, times)}
+            for stream, (track, role) in inputs.items():
+                stack = joining.stack_of([track], None if role == "static" else times)
+                streams[stream] = attrs.evolve(stack, rows=streams["video"].rows)
+            used = {
+                (p.source, p.name.rpartition("/")[0])
+                for s in streams["video"].series
+                for p in s.pieces
+            }
+            first = tracks[0].fields[tracks[0].places[tracks[0].find(times)[0], 0]].file
+            name = first if len(used) == 1 else f"{first} and others"
+            yield name, {key: self._fitted(stack, group.grid) for key, stack in streams.items()}
+
+    def _input(self, name: str, role: str, group: Group) -> Track:
+        track = self._inputs.find(name, group)
+        if track is None:
+            remedy = suggest(name, self._inputs.places)
+            if name in self._inputs.places:
+                remedy = "Put it on the same grid."
+            raise UserError(f"{group.fields[0].file} has no {role} input {name!r}. {remedy}")
+        if role != "static" and track.fields[0].times is None:
+            raise UserError(f"the {role} input {name!r} has no time axis. List it in data.static.")
+        if role == "static" and len(track.fields[0].timeline) > 1:
+            raise UserError(
+                f"the static input {name!r} has a time axis. List it in data.known, or save one "
+                "time of it."
+            )
+        return track
+
+    def _fitted(self, stack: Stack, grid: Grid) -> Stack:
+        """On the run's grid: the same way up, and resized or filled up to its size."""
+        if not stack.first.space:
+            return stack
+        flips = grid.flips(self.facts["origin"])
+        return attrs.evolve(stack, flips=flips, size=self.options.size, padded=self._size)
+
+    def _check_alike(self, sequences: Sequences) -> None:
+        """All sequences have the channels and units of the first, or of the run."""
+        name, first = next(iter(sequences.items()))
+        for stream, stack in first.items():
+            remembered = self.facts.get("variables", {}).get(stream)
+            model = [(c.name, c.units) for c in stack.channels]
+            model = [(v["name"], v["units"]) for v in remembered] if remembered else model
+            for other, streams in sequences.items():
+                own = [(c.name, c.units) for c in streams[stream].channels]
+                if len(own) != len(model) or not all(
+                    cf.same_units(a[1], b[1]) and (a[0] == b[0] or remembered)
+                    for a, b in zip(own, model, strict=True)
+                ):
+                    raise UserError(
+                        f"{other} has {_listed(own)}, and {'the run' if remembered else name} has "
+                        f"{_listed(model)}. Convert them to the same units and levels."
+                    )
+
+    def _latitudes(self) -> tuple[float, ...]:
+        """Those of the rows, if all files agree on them."""
+        origin = self.facts["origin"]
+        found = {g.latitudes[:: -1 if -2 in g.flips(origin) else 1] for g in self._grids}
+        if len(found) > 1 or not (latitudes := found.pop()):
+            return ()
+        return tuple(resized(np.array(latitudes)[:, None], (self._size[0], 1)).ravel().tolist())
+
+    def _static_maps(self, fields: Sequence[Field], groups: Sequence[Group]) -> list[str]:
+        """The maps without time that every group has."""
+        names = [name for name in joining.static_names(fields) if name not in self.wanted]
+        return [name for name in names if all(self._inputs.find(name, group) for group in groups)]
+
+    def survey(self) -> Survey:
+        sizes = some(dict.fromkeys("x".join(map(str, grid.size)) for grid in self._grids), 4)
+        used = "x".join(map(str, self._size))
+        line = f"grid: {sizes} (height x width)"
+        if sizes != used:
+            line += f", {'used at' if self.options.size else 'filled up to'} {used}"
+        if self.streams["video"].latitudes:
+            line += ", of latitude and longitude"
+        found = [line]
+        if self._left_out:
+            found.append(f"left out, as not all variables have them: {self._left_out:,} times")
+        keys: dict[str, Any] = {"variables": self.wanted}
+        if maps := [name for name in self._maps if name not in self.options.known]:
+            keys["static"] = maps
+        return self.describe(found, keys)
+
+    @classmethod
+    def read_context(
+        cls, source: Any, streams: Mapping[str, Signal], options: Any, frames: int, ahead: int
+    ) -> Clip:
+        if grid_files.is_gridded(source):
+            return grid_context(source, streams, options, frames, ahead)
+        return array_context(source, streams, options, frames, ahead, ())
+
+    @classmethod
+    def save_data(cls, data: Any, folder: Path) -> Path | None:
+        """Write an xarray object into a folder. `None` for any other object."""
+        return saving.save_xarray(data, folder)
+
+
+def _listed(channels: Sequence[tuple[str, str]]) -> str:
+    return some(f"{name} in {units}" if units else name for name, units in channels)

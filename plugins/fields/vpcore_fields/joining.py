@@ -1,0 +1,322 @@
+"""From the variables of many files to sequences: joined along time, and side by side."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from itertools import pairwise
+from pathlib import PurePosixPath
+from typing import TypeVar
+
+import attrs
+import numpy as np
+
+from vpcore import UserError
+from vpcore.errors import some, suggest
+from vpcore.recordings import gaps_in, usual_step
+from vpcore.recordings.splitting import named_split
+from vpcore_fields import cf
+from vpcore_fields.grid_files import Field, Grid
+from vpcore_fields.stacks import Channel, Series, Stack
+from vpcore_fields.timeline import Timeline, same_step
+
+K = TypeVar("K", bound=Hashable)
+
+
+def grouped(fields: Iterable[Field], key: Callable[[Field], K]) -> dict[K, list[Field]]:
+    """In the order in which keys first appear."""
+    groups = defaultdict(list)
+    for field in fields:
+        groups[key(field)].append(field)
+    return dict(groups)
+
+
+def _name(field: Field) -> str:
+    return field.name
+
+
+def _folder(field: Field) -> PurePosixPath:
+    return PurePosixPath(field.file).parent
+
+
+class Track:
+    """One variable over the times of all its files, or some of its channels."""
+
+    def __init__(self, fields: Sequence[Field], channels: Sequence[str] | None = None) -> None:
+        self.fields, first = fields, fields[0]
+        self.names = list(channels or first.channels)
+        for field in fields:
+            if not cf.same_units(field.units, first.units):
+                raise UserError(
+                    f"{first.name} is in {first.units!r} in {first.file}, and in {field.units!r} "
+                    f"in {field.file}. Convert them to one unit."
+                )
+            if lacking := set(self.names) - set(field.channels):
+                raise UserError(
+                    f"{field.file} has no {some(sorted(lacking))}, but {some(field.channels)}. "
+                    "List the channels that all files have in data.variables."
+                )
+        times = [field.timeline.values for field in fields]
+        pieces = np.repeat(np.arange(len(fields)), list(map(len, times)))
+        places = np.stack([pieces, np.concatenate([np.arange(len(t)) for t in times])], axis=1)
+        stamps = np.concatenate(times)
+        _, order = np.unique(stamps, return_index=True)
+        if len(order) < len(stamps) and len(fields) == 1 and not first.calendar:
+            order = np.arange(len(stamps))  # a clock that starts again, for another simulation
+        order = order[np.isfinite(stamps[order])]
+        self.timeline = attrs.evolve(first.timeline, values=stamps[order])
+        self.places = places[order]
+
+    def find(self, timeline: Timeline) -> np.ndarray:
+        """For each of these times its frame here, or -1."""
+        own, wanted = self.timeline.values, timeline.values
+        if np.array_equal(own[: len(wanted)], wanted[: len(own)]):
+            frames = np.arange(len(wanted))
+            return np.where(frames < len(own), frames, -1)
+        slack = 0.01 * min(timeline.step, self.timeline.step)
+        frames = np.searchsorted(own, wanted - slack).clip(max=len(own) - 1)
+        return np.where(np.abs(own[frames] - wanted) <= slack, frames, -1)
+
+    def series(self, frames: np.ndarray) -> Series:
+        """These frames."""
+        used, pieces = np.unique(self.places[frames, 0], return_inverse=True)
+        stored = []
+        for field in (self.fields[index] for index in used):
+            picks = tuple(map(field.channels.index, self.names))
+            stored.append(field.stored(None if self.names == field.channels else picks))
+        return Series(stored, np.stack([pieces, self.places[frames, 1]], axis=1))
+
+    @property
+    def channels(self) -> tuple[Channel, ...]:
+        """With their units."""
+        first = self.fields[0]
+        return tuple(Channel(name, first.units, first.standard_name) for name in self.names)
+
+
+@attrs.frozen(eq=False)
+class Group:
+    """Variables on one grid, none of which has any time twice."""
+
+    fields: list[Field]
+
+    @property
+    def grid(self) -> Grid:
+        """Of them all."""
+        assert self.fields[0].grid is not None
+        return self.fields[0].grid
+
+    @property
+    def names(self) -> list[str]:
+        """Of the variables."""
+        return list(dict.fromkeys(map(_name, self.fields)))
+
+    def has(self, name: str) -> bool:
+        """Whether this is one of its variables or channels."""
+        return any(name == field.name or name in field.channels for field in self.fields)
+
+    def tracks(self, wanted: Sequence[str]) -> list[Track]:
+        """For names of variables or channels. Adjacent channels of one variable share a track."""
+        by_name = grouped(self.fields, _name)
+        owners = {c: name for name, own in by_name.items() for c in own[0].channels}
+        runs: list[tuple[str, list[str]]] = []
+        for name in wanted:
+            if name not in by_name and name not in owners:
+                remedy = suggest(name, by_name.keys() | owners.keys())
+                raise UserError(f"{self.fields[0].file} has no variable {name!r}. {remedy}")
+            owner = name if name in by_name else owners[name]
+            if not runs or runs[-1][0] != owner:
+                runs.append((owner, []))
+            runs[-1][1].extend(by_name[name][0].channels if name in by_name else [name])
+        return [Track(by_name[owner], channels) for owner, channels in runs]
+
+
+def is_forecastable(field: Field) -> bool:
+    """Whether it has time and a grid."""
+    return bool(field.grid and field.times and not field.is_coordinate)
+
+
+def groups_of(fields: Sequence[Field]) -> list[Group]:
+    """Variables with time and a grid, sorted into groups. Files of two splits are never in one."""
+    alike = grouped(fields, lambda f: (named_split(f.file), f.grid, f.calendar, f.in_seconds))
+    return [Group(own) for fields in alike.values() for own in _disentangled(fields)]
+
+
+def _layers(fields: Sequence[Field]) -> list[list[Field]]:
+    """One variable's files in as few series as possible. Two can share the time where they meet."""
+    spans = {f: (np.nanmin(f.timeline.values), np.nanmax(f.timeline.values)) for f in fields}
+    layers: list[list[Field]] = []
+    ends = np.full(len(fields), -np.inf)
+    for field in sorted(fields, key=lambda f: spans[f][0]):
+        start, end = spans[field]
+        open_ends = ends[: len(layers) + 1]
+        index = int(np.argmax(open_ends <= start if end > start else open_ends < start))
+        if index == len(layers):
+            layers.append([])
+        layers[index].append(field)
+        ends[index] = end
+    return layers
+
+
+def _disentangled(fields: list[Field]) -> list[list[Field]]:
+    """Files that have one variable at one time are different sequences, or different variables."""
+    layers = {name: _layers(own) for name, own in grouped(fields, _name).items()}
+    if all(len(own) == 1 for own in layers.values()):
+        return [fields]
+    keys: list[Callable[[Field], Hashable]] = [_folder]
+    if not fields[0].calendar:
+        keys.append(lambda field: re.sub(r"\d+(?=\D*$)", "", str(PurePosixPath(field.file).stem)))
+    for key in keys:
+        parts = grouped(fields, key).values()
+        if len(parts) > 1 and all(set(map(_name, part)) == layers.keys() for part in parts):
+            return [own for part in parts for own in _disentangled(part)]
+    if len({len(own) for own in layers.values()}) == 1:
+        return [[f for layer in row for f in layer] for row in zip(*layers.values(), strict=True)]
+    by_file = grouped(fields, lambda field: field.file)
+    if len(by_file) < len(fields) or any(
+        len(layer) > 1 for own in layers.values() for layer in own
+    ):
+        return list(by_file.values())
+    return [
+        [
+            attrs.evolve(f, name=f"{_stem(f)}_{f.name}") if len(layers[f.name]) > 1 else f
+            for f in fields
+        ]
+    ]
+
+
+def _stem(field: Field) -> str:
+    return re.sub(r"\W", "_", str(PurePosixPath(field.file).with_suffix("")))
+
+
+def default_variables(groups: Sequence[Group]) -> tuple[list[Group], list[str]]:
+    """The groups on the main grid of their files, and the variables that they all have."""
+    best: dict[str, Group] = {}
+    for group in sorted(groups, key=lambda g: (len(g.names), np.prod(g.grid.size))):
+        best |= dict.fromkeys((field.file for field in group.fields), group)
+    main = set(best.values())
+    groups = [group for group in groups if group in main]
+    counts = Counter(name for group in groups for name in group.names)
+    if common := [name for name, count in counts.items() if count == len(groups)]:
+        return groups, common
+    held = some((f"{group.fields[0].file} has {some(group.names, 3)}" for group in groups), 4)
+    raise UserError(
+        f"the files share no variable on one grid: {held}. Choose with --set data.variables=..."
+    )
+
+
+class Inputs:
+    """Finds the variable of some name for a group: in its files, in its folders, or anywhere."""
+
+    def __init__(self, fields: Iterable[Field]) -> None:
+        self.places = {
+            name: (grouped(own, lambda field: field.file), grouped(own, _folder), own)
+            for name, own in grouped(fields, _name).items()
+        }
+
+    def find(self, name: str, group: Group) -> Track | None:
+        """A vector, or a map on the group's grid."""
+        if name not in self.places:
+            return None
+        by_file, by_folder, every = self.places[name]
+        for candidates in (
+            [f for file in grouped(group.fields, lambda f: f.file) for f in by_file.get(file, ())],
+            [f for folder in grouped(group.fields, _folder) for f in by_folder.get(folder, ())],
+            every,
+        ):
+            if fitting := [field for field in candidates if field.grid in (None, group.grid)]:
+                return Track(fitting)
+        return None
+
+
+def common_times(tracks: Sequence[Track], actions: Sequence[Track] = ()) -> Timeline:
+    """The times that all these have. Actions need not have the last."""
+    timeline = tracks[0].timeline
+    for track in tracks[1:]:
+        timeline = timeline[track.find(timeline) >= 0]
+    for track in actions:
+        found = track.find(timeline) >= 0
+        timeline = timeline[found | (np.arange(len(found)) == len(found) - 1)]
+    if not len(timeline):
+        spans = (
+            f"{t.fields[0].name} from {t.timeline.label(0)} to {t.timeline.label(-1)}"
+            for t in (*tracks, *actions)
+            if len(t.timeline)
+        )
+        raise UserError(
+            f"no time has all variables: {some(spans, 4)}. Choose some in data.variables."
+        )
+    return timeline
+
+
+def events(track: Track, timeline: Timeline) -> Iterator[Timeline]:
+    """The times, cut where a file with several of them does not continue the one before it."""
+    pieces = track.places[track.find(timeline), 0]
+    bounds = [0, *(np.flatnonzero(np.diff(pieces)) + 1).tolist(), len(timeline)]
+    start = 0
+    for (first, middle), (_, last) in pairwise(pairwise(bounds)):
+        before, after = timeline.values[first:middle], timeline.values[middle:last]
+        if min(len(before), len(after)) < 3:
+            continue
+        step = usual_step(before)
+        joint = timeline.values[middle - 1 : middle + 1]
+        if len(gaps_in(joint, step)) or not same_step(step, usual_step(after)):
+            yield timeline[start:middle]
+            start = middle
+    yield timeline[start:]
+
+
+def stack_of(tracks: Sequence[Track], timeline: Timeline | None) -> Stack:
+    """These variables at those of the times that they have; without times, at their first."""
+    series = []
+    for track in tracks:
+        frames = np.zeros(1, int) if timeline is None else track.find(timeline)
+        series.append(track.series(frames[frames >= 0]))
+    members = {
+        piece.shape[0] for one in series for piece in one.pieces if piece.axes[0] is not None
+    }
+    if len(members) > 1:
+        raise UserError(
+            f"{tracks[0].fields[0].file} and the files with it have {some(sorted(members))} "
+            "members. Give them all the same, or put them in folders of their own."
+        )
+    channels = tuple(channel for track in tracks for channel in track.channels)
+    rows = range(members.pop() if members else 1)
+    return Stack(series=series, channels=channels, rows=rows, timeline=timeline)
+
+
+def static_names(fields: Sequence[Field]) -> list[str]:
+    """The maps that have no time, or a single one where other variables have several."""
+    maps = grouped((f for f in fields if f.grid and not f.is_coordinate), _name)
+    counts = {
+        name: len({t for f in own for t in (f.times or ())[:2]}) for name, own in maps.items()
+    }
+    limit = 1 if max(counts.values(), default=0) > 1 else 0
+    return [name for name, count in counts.items() if count <= limit]
+
+
+def choose(
+    fields: Sequence[Field], wanted: Sequence[str], inputs: Sequence[str], place: object
+) -> tuple[list[Group], list[str]]:
+    """The groups that have the wanted variables, and those. By default, all that are no inputs."""
+    excluded = {*inputs, *static_names(fields)} - set(wanted)
+    groups = groups_of([f for f in fields if is_forecastable(f) and f.name not in excluded])
+    if not groups:
+        listed = some(dict.fromkeys(f"{f.name} {f.shape}" for f in fields)) or "no variables"
+        raise UserError(
+            f"{place} has no variable with time and a grid; it has {listed}. Give each map a time "
+            "axis, or each file a time, with units such as 'hours since 2020-01-01'."
+        )
+    if not wanted:
+        return default_variables(groups)
+    if len(set(wanted)) < len(wanted):
+        raise UserError(f"data.variables is {list(wanted)}. Name each once.")
+    having = [group for group in groups if any(map(group.has, wanted))]
+    if not having:
+        Group([field for group in groups for field in group.fields]).tracks(wanted)
+    for group in having:
+        for name in wanted:
+            if not group.has(name) and any(other.has(name) for other in having):
+                raise UserError(
+                    f"{group.fields[0].file} has {some(group.names)}, but no {name} on that grid. "
+                    "Put them on one grid, or take one out of data.variables."
+                )
+    return having, list(wanted)

@@ -1,0 +1,275 @@
+"""What the readers of arrays and of grids share: from their sequences to streams and splits."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import attrs
+import cattrs
+import numpy as np
+
+from vpcore import UserError
+from vpcore.components import Split, Survey
+from vpcore.errors import at, some
+from vpcore.media.clips import check_typical_value
+from vpcore.progress import progress
+from vpcore.recordings import Reader, Recording
+from vpcore.recordings.identity import hash_frames
+from vpcore.signals import Role, Signal, Variable
+from vpcore_fields import cycles, scales, survey
+from vpcore_fields.options import CALENDAR, FieldOptions
+from vpcore_fields.scan import Summary, first_missing, is_marker, isolated_extremes, scan
+from vpcore_fields.stacks import Stack
+
+Sequences = dict[str, dict[str, Stack]]
+"""For each recording's name, its streams. The first is forecast."""
+
+MAX_MARKERS = 3
+
+
+class FieldReader(Reader):
+    """A subclass finds its sequences, calls `adopt`, and then `set_streams`."""
+
+    options: FieldOptions
+
+    def adopt(self, sequences: Sequences, *, poses: bool = False) -> None:
+        """Bring the arrays into a form that is quick to read, find markers, and divide them."""
+        self.poses = poses
+        self.main = next(iter(next(iter(sequences.values()))))
+        """The stream that is forecast."""
+        self._scans: dict[Stack, np.ndarray] = {}
+        with progress("Reading") as update:
+            for done, streams in enumerate(sequences.values(), 1):
+                streams |= {name: stack.mapped() for name, stack in streams.items()}
+                update(done / len(sequences))
+        self.markers: dict[str, tuple[float, ...]] = {}
+        self._remarks: list[str] = []
+        for stream in next(iter(sequences.values())):
+            marked = self._marked(stream, [streams[stream] for streams in sequences.values()])
+            for streams, stack in zip(sequences.values(), marked, strict=True):
+                streams[stream] = stack
+        self.divide([self._recording(name, streams) for name, streams in sequences.items()])
+
+    def _marked(self, stream: str, stacks: list[Stack]) -> list[Stack]:
+        """With the declared marker of missing values, and those that the values give away."""
+        markers = self.options.markers if stream == self.main else ()
+        stacks = [attrs.evolve(stack, markers=markers) for stack in stacks]
+        detect = not (self.format_1 or self.poses or self.holds_bytes(stacks))
+        declared = [*self.options.ranges.values(), *filter(None, [self.options.range])]
+        while detect and len(markers) < MAX_MARKERS:
+            isolated = [
+                value
+                for value in isolated_extremes(stacks, Summary.of(map(self._scan, stacks)))
+                if not any(low <= value <= high for low, high in declared)
+            ]
+            certain = tuple(value for value in isolated if is_marker(value))
+            if not certain:
+                self._remarks += [
+                    f"{value:g} lies apart from all other values. If it marks missing ones, "
+                    f"add --set data.missing={value:g}."
+                    for value in isolated
+                    if stream == self.main
+                ]
+                break
+            markers += certain
+            stacks = [attrs.evolve(stack, markers=markers) for stack in stacks]
+        self.markers[stream] = markers
+        return stacks
+
+    @staticmethod
+    def holds_bytes(stacks: Sequence[Stack]) -> bool:
+        """Whether all values are uint8."""
+        return all(stack.dtype == np.uint8 for stack in stacks)
+
+    def _recording(self, name: str, streams: Mapping[str, Stack]) -> Recording:
+        stored = streams[self.main].as_stored()
+        hashes = hash_frames(stored, stored.sources, stored.key)
+        if (timeline := stored.timeline) is None:
+            return Recording.whole(name, streams, hashes=hashes)
+        return Recording.whole(
+            name,
+            streams,
+            hashes=hashes,
+            stamps=timeline.values,
+            step=timeline.mean_step(self.options.period),
+            dated=timeline.calendar is not None,
+        )
+
+    def _scan(self, stack: Stack, stream: str = "") -> np.ndarray:
+        if stack not in self._scans:
+            self._scans[stack] = scan(stack, centred=self.poses and stream == self.main)
+        return self._scans[stack]
+
+    def stacks(self, stream: str) -> list[Stack]:
+        """A stream of every recording."""
+        return [recording.streams[stream] for recording in self.all]
+
+    @property
+    def training(self) -> Sequence[Recording]:
+        """The training split. While a window is too long to leave one, all data stands in."""
+        return [r for r in self.recordings["train"] if r.rows and r.times] or self.all
+
+    def summary(self, stream: str, recordings: Sequence[Recording]) -> Summary:
+        """Of the frames of these recordings."""
+        return Summary.of(self._scanned(stream, recording) for recording in recordings)
+
+    def _scanned(self, stream: str, recording: Recording) -> np.ndarray:
+        whole = self._scan(recording.streams[stream], stream)
+        rows, times = recording.rows, recording.times
+        start = min(times.start, whole.shape[1] - 1)  # static, or actions without a last row
+        return whole[rows.start : rows.stop, start : times.stop]
+
+    def variables(self, stream: str, role: Role = "observed") -> tuple[Variable, ...]:
+        """A stream's variables: as the run remembers them, or chosen now."""
+        remembered = self.facts.setdefault("variables", {})
+        if stream not in remembered:
+            choose = scales.forecast_variable if role == "observed" else scales.input_variable
+            channels = self.stacks(stream)[0].channels
+            values = scales.sample(self.training, stream)
+            extremes = self.summary(stream, self.training).extremes()
+            remembered[stream] = [
+                attrs.asdict(choose(channel, own, bounds, self.options))
+                for channel, own, bounds in zip(channels, values, extremes, strict=True)
+            ]
+        variables = cattrs.structure(remembered[stream], tuple[Variable, ...])
+        if len(variables) != (count := self.stacks(stream)[0].shape[2]):
+            raise UserError(
+                f"the run has {len(variables)} channels of {stream}, and {self.all[0].name} has "
+                f"{count}. Give it data like that which it was built with."
+            )
+        return variables
+
+    def set_streams(self, signal: Signal, *, declared: bool, unused: Sequence[str] = ()) -> None:
+        """Complete the signal of the forecast stream, add those of the inputs, and check values.
+
+        Args:
+            signal: With its kind, shape, and `variables` or `range`.
+            declared: Whether the files say themselves that NaN is a missing value.
+            unused: Variables in the files that are not read.
+        """
+        self.unused = unused
+        timelines = [stack.timeline for stack in self.stacks(self.main)]
+        if "cycle" not in self.facts and not self.format_1:
+            self.facts["cycle"] = cycles.period(self.training, self.main)
+        cycle = self.options.period or self.facts.get("cycle")
+        ranges = {variable.range for variable in signal.variables}
+        signal = attrs.evolve(
+            signal,
+            range=ranges.pop() if len(ranges) == 1 else signal.range,
+            units=signal.variables[0].units if len(signal.variables) == 1 else "",
+            fps=self.options.fps or self._fps(),
+            cycle=cycle if cycle != 1 else None,
+            missing=self._missing(self.main, declared),
+        )
+        self.streams = {self.main: signal}
+        for stream, (_, role) in self.options.inputs().items():
+            shape = self.stacks(stream)[0].shape[2:]
+            self.streams[stream] = Signal(
+                kind="image" if len(shape) == 3 else "features",
+                shape=shape,
+                role=role,
+                variables=self.variables(stream, role),
+                origin=signal.origin,
+                missing=self._missing(stream, declared),
+            )
+        if self.options.cycles:
+            if not all(timeline and timeline.calendar for timeline in timelines):
+                raise UserError("data.cycles needs dates, and the data has none. Remove the key.")
+            self.streams[CALENDAR] = cycles.signal(self.options.cycles)
+            self.recordings = cycles.added(self.recordings, self.main, self.options.cycles)
+        read = [variable.name for own in self.streams.values() for variable in own.variables]
+        scales.check_tables(self.options, read[: len(signal.variables)], [*read, *unused])
+        self.notes = [*self.notes, *self._remarks, *self._check_ranges()]
+
+    def _fps(self) -> float | None:
+        """Lead times are those of the scored data, so the held-out recordings decide."""
+        held_out = [*self.recordings["val"], *self.recordings["test"]] or self.all
+        timelines = {recording.streams[self.main].timeline for recording in held_out}
+        rates = Counter(timeline and timeline.fps for timeline in timelines)
+        known = [rate for rate, _ in rates.most_common() if rate]
+        return known[0] if len(known) == len(rates) and np.ptp(known) < 0.05 * known[0] else None
+
+    def _missing(self, stream: str, declared: bool) -> bool:
+        """Whether a stream can have missing values. If it cannot, it is checked to have none."""
+        stacks = self.stacks(stream)
+        if stream == self.main and self.options.missing is not False:
+            return True
+        if any(stack.shape != stack.stored_shape and not stack.size for stack in stacks):
+            return True
+        for stack in stacks:
+            if stack.dtype.kind != "f" or not (scanned := self._scan(stack, stream))[..., 3].any():
+                continue
+            if declared or self.markers[stream] or self.options.missing is not False:
+                return True
+            raise UserError(
+                f"{stack.first.source} has a value that is not finite, at "
+                f"{first_missing(stack, scanned)}{'' if stream == self.main else f' of {stream}'}. "
+                "Mend it, or declare such values missing with --set data.missing=true."
+            )
+        return False
+
+    def _check_ranges(self) -> Iterator[str]:
+        """Refuse data in other units than the run's, and note data outside a declared range."""
+        signal = self.streams[self.main]
+        if self.poses or (signal.is_picture and self.holds_bytes(self.stacks(self.main))):
+            return
+        variables = signal.variables or [
+            Variable.spanning(channel.name, *(signal.range or (0.0, 1.0)))
+            for channel in self.stacks(self.main)[0].channels
+        ]
+        used = [r for parts in self.recordings.values() for r in parts if r.rows and r.times]
+        if not used:
+            return
+        for recording in () if self.format_1 else used:
+            means = self.summary(self.main, [recording]).mean
+            for variable, own in zip(variables, means.T, strict=True):
+                with at(recording.name):
+                    remedy = "Convert it to the same units, or set data.range to take it in."
+                    check_typical_value(own, variable, remedy)
+        extremes = self.summary(self.main, used).extremes()
+        for variable, (lowest, highest) in zip(variables, extremes, strict=True):
+            low, high = variable.range
+            declared = self.options.range or variable.name in self.options.ranges
+            outside = max(low - lowest, highest - high) > 0.01 * (high - low)
+            dwarfed = 0 < highest - lowest < 1e-3 * (high - low)
+            if dwarfed or (outside and (declared or not signal.variables)):
+                yield survey.outside_range(variable, lowest, highest)
+
+    def describe(self, found: list[str], keys: Mapping[str, Any]) -> Survey:
+        """The survey: what a subclass has `found` and the `keys` that it sets, and the rest."""
+        signal, options = self.streams[self.main], self.options
+        timelines = [t for stack in self.stacks(self.main) if (t := stack.timeline) is not None]
+        found = [*found, *survey.time_lines(self.all, self.main, signal)]
+        keys = dict(keys)
+        if signal.variables:
+            summary = self.summary(self.main, self.all)
+            found += survey.variable_lines(signal, summary)
+            keys |= survey.variable_keys(signal.variables)
+        if signal.missing:
+            markers = self.markers[self.main]
+            keys["missing"] = float(f"{markers[0]:.8g}") if markers else True
+            found += [f"taken as missing: {value:.8g}" for value in markers]
+        found += survey.input_lines(self.streams)
+        if self.unused:
+            found.append(f"not used: {some(self.unused)}")
+        if signal.cycle:
+            keys["period"] = signal.cycle
+        if covered := cycles.covered(self.training, self.main) if timelines else ():
+            keys["cycles"] = list(covered)
+        if signal.variables and (crop := survey.crop_for(signal, options.crop)):
+            keys["crop"] = list(crop)
+            found.append(f"crops for training: {crop[0]}x{crop[1]}")
+        preset = "pose" if self.poses else "video" if signal.is_picture else "field"
+        result = self.surveyed(found, [f"{preset}-small"], keys)
+        if "context" not in result.keys and self._has_room_for_cycle():
+            result.keys["context"] = signal.cycle
+        return attrs.evolve(result, tables=survey.scoring_tables(signal))
+
+    def _has_room_for_cycle(self) -> bool:
+        """Whether the context can grow to a whole cycle, which the `periodic` baseline needs."""
+        cycle, options = self.streams[self.main].cycle, self.options
+        if not cycle or not options.context < cycle <= survey.MAX_CONTEXT or options.stride > 1:
+            return False
+        splits: tuple[Split, ...] = ("train", "val", "test")
+        longest = [max((len(r.times) for r in self.recordings[s]), default=0) for s in splits]
+        return min(longest) >= cycle + options.horizon
