@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from scipy.stats import norm
-from scoring_helpers import scored
+from scoring_helpers import metric, scored
 from skimage.metrics import structural_similarity
 from sklearn.metrics import jaccard_score, recall_score
 
@@ -19,11 +19,6 @@ from vpcore.testing import check_metric
 from vpcore_datasets.public.h36m import JOINT_NAMES
 
 NAN = float("nan")
-
-
-def metric(name, signal, **options):
-    cls = PLUGINS.load("metric", name)
-    return cls(cls.Options(**options), signal)
 
 
 def score(name, forecast, target, kind="image", signal=None, **options):

@@ -8,16 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scores.probability import crps_for_ensemble
 
-from helpers import PLUGINS
+from scoring_helpers import metric
 from vpcore.signals import Signal
 
 FIELD = Signal(kind="image", shape=(1, 5, 6), missing=True)
 POSE = Signal(kind="pose", shape=(4, 3))
-
-
-def metric(name, signal, **options):
-    cls = PLUGINS.load("metric", name)
-    return cls(cls.Options(**options), signal)
 
 
 @settings(max_examples=20)
