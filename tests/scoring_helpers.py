@@ -1,4 +1,5 @@
 import torch
+from torch.utils._pytree import tree_leaves
 
 from helpers import PLUGINS
 from vpcore.scoring.capacity import Capacity
@@ -21,6 +22,10 @@ WEATHER = Signal(
 def metric(name, signal, **options):
     cls = PLUGINS.load("metric", name)
     return cls(cls.Options(**options), signal)
+
+
+def numbers(entries):
+    return [x for x in tree_leaves(entries) if x is not None]
 
 
 def scored(samples, truth, signal, metrics, capacity=None, clips=None, steps_at=None):

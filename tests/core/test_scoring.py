@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 import vpcore
 from helpers import TINY, drifting
+from scoring_helpers import numbers
 from vpcore.data import shuffled
 
 METRICS = {"eval.metrics": ["mse", "psnr", "ssim", "crps", "diversity", "spread_skill"]}
@@ -22,8 +23,8 @@ def copy_last(clips, **overrides):
     return vpcore.build("model/copy-last", overrides=keys | METRICS | overrides)
 
 
-def numbers(result):
-    return [x for x in tree_leaves([result["scores"], result["baselines"]]) if x is not None]
+def figures(result):
+    return numbers([result["scores"], result["baselines"]])
 
 
 def test_scores_do_not_depend_on_the_batch_size_and_all_clips_count(trained):
@@ -36,7 +37,7 @@ def test_scores_do_not_depend_on_the_batch_size_and_all_clips_count(trained):
         entry["clips"] for head in results[0]["scores"].values() for entry in head.values()
     } == {7}
     for result in results[1:]:
-        assert numbers(result) == pytest.approx(numbers(results[0]), rel=1e-5, abs=1e-7)
+        assert figures(result) == pytest.approx(figures(results[0]), rel=1e-5, abs=1e-7)
 
 
 def test_a_result_says_what_it_is(trained, cli):

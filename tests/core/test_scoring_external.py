@@ -123,7 +123,9 @@ def test_folders_of_videos_and_images_are_paired_by_name():
     for name, clip in zip(["Café 1", "walk"], truth, strict=True):
         save(f"truth/{name}", clip)
     for name, clip in zip(
-        ["cafe\u0301 1-1", "café 1-2", "WALK/a", "WALK/b"], forecast.reshape(4, 3, 16, 16, 3), strict=True
+        ["cafe\u0301 1-1", "café 1-2", "WALK/a", "WALK/b"],
+        forecast.reshape(4, 3, 16, 16, 3),
+        strict=True,
     ):
         save(f"forecast/{name}", clip)
     Path("truth/notes.txt").touch()
@@ -207,4 +209,6 @@ def test_names_stay_text_in_tables_and_notebooks(cli):
     assert r"<b>\x1b[2J" in cli(*arguments).stdout
     result = vpcore.score(FORECAST, TRUTH, ["=1+1"], overrides=[keys])
     assert "&lt;b&gt;" in result._repr_html_() and "<table>" in result._repr_html_()
-    assert isinstance(result, dict) and pickle.loads(pickle.dumps(result)).per_clip == result.per_clip
+    assert (
+        isinstance(result, dict) and pickle.loads(pickle.dumps(result)).per_clip == result.per_clip
+    )

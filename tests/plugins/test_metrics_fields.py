@@ -8,8 +8,8 @@ import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scores import continuous, functions, probability
+from scoring_helpers import WEATHER, metric, numbers, scored
 
-from scoring_helpers import WEATHER, metric, scored
 from vpcore.scoring.capacity import Capacity
 from vpcore.signals import Signal, Variable
 
@@ -91,7 +91,9 @@ def test_pooled_scores_agree_with_scores(by_area):
     assert found["rmse_pooled"]["ensemble_mean"] == pytest.approx(of_mean)
     by_lead = continuous.additive_bias(ours, true, preserve_dims=["time"], **keys)
     assert found["bias"]["per_step"] == pytest.approx(by_lead.values)
-    assert found["mass"]["mean"] == pytest.approx(continuous.multiplicative_bias(ours, true, **keys))
+    assert found["mass"]["mean"] == pytest.approx(
+        continuous.multiplicative_bias(ours, true, **keys)
+    )
     brier = probability.brier_score_for_ensemble(
         ours, true, "member", 2.0, fair_correction=False, **keys
     )
@@ -154,8 +156,7 @@ def test_scores_do_not_depend_on_how_much_is_done_at_once(capacity):
     metrics = {name: {} for name in ("mse", "ssim", "crps", "diversity", "spread_skill")}
     metrics |= {name: {**LEVELS, "variable": "rain"} for name in ("fss", "brier")}
     found, wanted = (scored(forecast, truth, WEATHER, metrics, x) for x in (capacity, None))
-    leaves = torch.utils._pytree.tree_leaves
-    assert leaves(found) == pytest.approx(leaves(wanted), rel=1e-5, abs=1e-9)
+    assert numbers(found) == pytest.approx(numbers(wanted), rel=1e-5, abs=1e-9)
 
 
 def test_contrast_error_leaves_out_missing_pixels():

@@ -5,10 +5,10 @@ import pytest
 import safetensors.torch
 import torch
 from scipy.linalg import sqrtm
+from scoring_helpers import metric, scored
 
 import vpcore
 from helpers import PLUGINS
-from scoring_helpers import metric, scored
 from vpcore.components import EnsembleMetric, masked_mean
 from vpcore.scoring.capacity import Capacity
 from vpcore.signals import Signal
@@ -74,7 +74,10 @@ def test_frechet_resnet18_sees_motion_as_well_as_looks():
     import timm
 
     safetensors.torch.save_file(timm.create_model("resnet18").state_dict(), "w.safetensors")
-    signal, options = Signal(kind="image", shape=(1, 16, 16)), {"weights": "w.safetensors", "size": 32}
+    signal, options = (
+        Signal(kind="image", shape=(1, 16, 16)),
+        {"weights": "w.safetensors", "size": 32},
+    )
     check_metric(PLUGINS.load("metric", "frechet_resnet18"), signal, options)
     truth = torch.rand(6, 2, *signal.shape).repeat(1, 2, 1, 1, 1)
     metrics = {"frechet_resnet18": metric("frechet_resnet18", signal, **options)}

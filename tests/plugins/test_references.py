@@ -32,7 +32,9 @@ class Hours(Dataset):
         super().__init__(options, facts)
         variable = Variable.spanning("t", -3, 20, units="K")
         self.streams = {
-            "video": Signal(kind="image", shape=(1, 3, 4), variables=(variable,), cycle=CYCLE, fps=2)
+            "video": Signal(
+                kind="image", shape=(1, 3, 4), variables=(variable,), cycle=CYCLE, fps=2
+            )
         }
 
     def size(self, split, window):
@@ -61,19 +63,11 @@ class Plugin:
         return {"zero": Zero}
 
 
-@pytest.fixture
-def hours(monkeypatch):
-    """Builds copy-last on the series."""
-    Path("hours.py").write_text("import sys\nglobals().update(sys.modules['_hooks'])\n")
-    hooks = {name: getattr(Plugin(), name) for name in ("vpcore_datasets", "vpcore_baselines")}
-    monkeypatch.setitem(__import__("sys").modules, "_hooks", hooks)
-
-    def build(context=CYCLE, horizon=8, **keys):
-        keys |= {"data.use": "hours", "data.context": context, "data.horizon": horizon}
-        keys |= {"eval.metrics": ["mae", "crps"]}
-        return vpcore.build("model/copy-last", overrides=keys, plugins=["hours.py"])
-
-    return build
+def hours(context=CYCLE, horizon=8, **keys):
+    """A run of copy-last on the series."""
+    keys |= {"data.use": "hours", "data.context": context, "data.horizon": horizon}
+    keys |= {"eval.metrics": ["mae", "crps"]}
+    return vpcore.build("model/copy-last", overrides=keys, plugins=[Plugin])
 
 
 def maes(result):
@@ -81,7 +75,7 @@ def maes(result):
 
 
 @pytest.mark.parametrize(("stride", "context", "horizon"), [(1, 6, 8), (1, 8, 3), (2, 3, 4)])
-def test_periodic_and_climatology_agree_with_numpy(hours, stride, context, horizon):
+def test_periodic_and_climatology_agree_with_numpy(stride, context, horizon):
     result = vpcore.evaluate(hours(context, horizon, **{"data.stride": stride}))
     frames, ahead = SERIES["test"].reshape(-1, 1, 3, 4), stride * np.arange(1, horizon + 1)
     when = np.arange((context - 1) * stride, len(frames) - ahead[-1])[:, None] + ahead
@@ -102,7 +96,7 @@ def test_periodic_and_climatology_agree_with_numpy(hours, stride, context, horiz
     assert result["metrics"]["frames"]["mae"]["units"] == "K"
 
 
-def test_baselines_are_left_out_where_they_do_not_apply_or_are_not_listed(hours):
+def test_baselines_are_left_out_where_they_do_not_apply_or_are_not_listed():
     run = hours(context=3)
     assert "periodic" not in vpcore.evaluate(run)["baselines"]
     result = vpcore.evaluate(run, overrides={"eval.baselines": ["periodic", "mean"]})
@@ -111,7 +105,7 @@ def test_baselines_are_left_out_where_they_do_not_apply_or_are_not_listed(hours)
         vpcore.evaluate(run, overrides={"eval.baselines": ["perodic"]})
 
 
-def test_what_baselines_learn_is_kept_until_the_training_data_changes(hours, monkeypatch):
+def test_what_baselines_learn_is_kept_until_the_training_data_changes(monkeypatch):
     run = hours()
     first = maes(vpcore.evaluate(run))
     with monkeypatch.context() as patch:
@@ -128,7 +122,7 @@ def test_what_baselines_learn_is_kept_until_the_training_data_changes(hours, mon
     assert "left out: mean, climatology" in " ".join(result["notes"])
 
 
-def test_scores_of_edited_code_replace_no_others(hours, monkeypatch):
+def test_scores_of_edited_code_replace_no_others(monkeypatch):
     run = hours()
     vpcore.evaluate(run)
     before = (run.path / "scores" / "test.json").read_text()
