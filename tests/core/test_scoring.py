@@ -1,8 +1,12 @@
 import csv
 import json
+import pickle
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import attrs
 import numpy as np
 import pytest
 from hypothesis import given
@@ -10,9 +14,14 @@ from hypothesis import strategies as st
 from torch.utils._pytree import tree_leaves
 
 import vpcore
-from helpers import TINY, drifting
+from helpers import ROOT, TINY, drifting
 from scoring_helpers import numbers
+from vpcore.api.plugin_objects import load_plugins
 from vpcore.data import shuffled
+from vpcore.devices import ProcessGroup
+from vpcore.runs import Run
+from vpcore.scoring import paired_difference, score_run, stored_results
+from vpcore_metrics.frechet import Frechet
 
 METRICS = {"eval.metrics": ["mse", "psnr", "ssim", "crps", "diversity", "spread_skill"]}
 
@@ -142,3 +151,96 @@ def test_short_clips_train_and_score_the_levels_that_they_can():
     keys |= {"head.up": {"use": "dcgan_stage", "from": "up_mid"}}
     scores = vpcore.evaluate(vpcore.train(TINY["mspred"], overrides=keys))["scores"]
     assert (scores["frames"]["mse"]["clips"], scores["far"]["mse"]["clips"]) == (4, 3)
+
+
+def test_chosen_steps_are_scored_alone_with_their_own_best_sample(trained):
+    keys = {"eval.metrics": ["mse"], "eval.samples": 4}
+    whole = vpcore.evaluate(trained, overrides=keys)
+    last = whole["times"]["frames"][-1]
+    result = vpcore.evaluate(trained, overrides=keys | {"eval.times": [last]})
+    entry, every = result["scores"]["frames"]["mse"], whole["scores"]["frames"]["mse"]
+    assert set(map(tuple, result["times"].values())) == {(last,)}
+    assert entry["mean"] == pytest.approx(every["per_step"][-1])
+    assert entry["best"] <= every["best_per_step"][-1] and entry["best"] < entry["mean"]
+    with pytest.raises(vpcore.UserError, match=r"eval\.times: no head has a step 99 frames"):
+        vpcore.evaluate(trained, overrides={"eval.times": [99]})
+
+
+def test_a_deterministic_model_s_samples_are_all_the_same_and_it_says_so():
+    result = vpcore.evaluate(copy_last(drifting(frames=4)), overrides={"eval.samples": 5})
+    scores = result["scores"]["frames"]
+    assert scores["mse"]["mean"] == scores["mse"]["best"] == scores["mse"]["ensemble_mean"]
+    assert scores["diversity"]["mean"] == scores["spread_skill"]["mean"] == 0
+    assert "5 samples are all the same" in " ".join(result["notes"])
+
+
+def test_a_threshold_that_a_picture_cannot_reach_is_refused_with_one_that_works():
+    clips = drifting(frames=4)
+    run, keys = copy_last(clips), {"eval.metrics": ["csi"]}
+    with pytest.raises(vpcore.UserError, match=r"74 of 255, write 0\.290196\)"):
+        vpcore.evaluate(run, overrides=keys | {"metric.csi.threshold": 74})
+    result = vpcore.evaluate(run, overrides=keys | {"metric.csi.threshold": 0.290196})
+    said, happened = clips[-1, 1] >= 74, clips[-1, 2:] >= 74
+    wanted = (said & happened).sum() / (said | happened).sum()
+    assert result["scores"]["frames"]["csi"]["mean"] == pytest.approx(wanted)
+
+
+def test_a_convolutional_model_is_scored_at_another_size():
+    run = vpcore.train(TINY["convlstm"])
+    result = vpcore.evaluate(run, overrides={"data.size": [24, 32]})
+    assert result["protocol"]["shapes"]["frames"].endswith("24x32")
+    assert result["baselines"]["mean"]["frames"]["mse"]["mean"] > 0
+
+
+def test_results_of_the_first_release_gain_the_present_keys():
+    shutil.copytree(ROOT / "tests" / "stored" / "format-1", "run")
+    (old,) = stored_results(Run.open("run"))
+    new = vpcore.evaluate("run")
+    assert old.keys() == new.keys() and old["protocol"].keys() == new["protocol"].keys()
+    assert old["metrics"]["frames"]["mse"]["higher_is_better"] is False
+    best = min(scores["frames"]["mse"]["mean"] for scores in old["baselines"].values())
+    assert old["comparisons"]["frames"]["mse"]["theirs"] == best
+    assert paired_difference(old, new, "frames", "mse") is None
+
+
+class FrechetOfMeans(Frechet):
+    """Of each channel's mean."""
+
+    kinds = ("image",)
+
+    def features(self, clips):
+        return clips.mean((1, 3, 4))
+
+
+@attrs.frozen
+class Threads(ProcessGroup):
+    """Stands for processes: what is gathered goes through pickle."""
+
+    barrier: threading.Barrier = None
+    slots: dict = None
+
+    def gather(self, value):
+        self.slots[self.rank] = pickle.dumps(value)
+        self.barrier.wait(60)
+        values = [pickle.loads(self.slots[rank]) for rank in range(self.size)]
+        self.barrier.wait(60)
+        return values
+
+
+@pytest.mark.parametrize("size", [2, 6])
+def test_scores_and_saved_forecasts_do_not_depend_on_the_number_of_processes(size):
+    clips = np.random.default_rng(0).integers(0, 256, (50, 4, 12, 12, 3), np.uint8)
+    copy_last(clips)
+    run = Run.open(None, load_plugins([FrechetOfMeans]))
+    spec = run.spec.overridden({"eval.metrics": ["mse", "crps", "FrechetOfMeans"]})
+    alone = score_run(run, spec, "test", ProcessGroup(), save="alone")
+    barrier, slots = threading.Barrier(size), {}
+    with ThreadPoolExecutor(size) as pool:
+        groups = [Threads(rank, size, barrier, slots) for rank in range(size)]
+        results = list(pool.map(lambda x: score_run(run, spec, "test", x, save="shared"), groups))
+    assert alone["clips"] == 5 and alone["scores"]["frames"]["FrechetOfMeans"]["mean"] > 0
+    for result in results:
+        assert figures(result) == pytest.approx(figures(alone), rel=1e-5)
+        assert result["protocol"] == alone["protocol"]
+    for file in Path("alone").iterdir():
+        assert file.read_bytes() == Path("shared", file.name).read_bytes()

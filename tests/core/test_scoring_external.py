@@ -69,6 +69,17 @@ def test_scores_follow_the_unit_and_ignore_the_offset(offset, scale):
         assert mean(moved, name) / factor == pytest.approx(mean(plain, name), rel=1e-4)
 
 
+def test_masks_and_keypoints_are_scored_where_the_metrics_are_theirs():
+    truth = np.array([0, 0, 1, 1, 255], np.uint8).reshape(1, 1, 1, 5)
+    forecast = np.array([0, 0, 0, 1, 1]).reshape(1, 1, 1, 1, 5)
+    result = vpcore.score(forecast, truth, ["iou"], context=truth, overrides={"data.missing": 255})
+    assert result["scores"]["frames"]["iou"]["per_class"] == pytest.approx({"0": 2 / 3, "1": 1 / 2})
+    assert result["baselines"]["copy_last"]["frames"]["iou"]["mean"] == 1
+    points = np.array([[[[0.0, 0], [0, 10]]]])
+    result = vpcore.score(points + np.array([[1, 0], [3, 0]]), points, ["pdj", "mpjpe"])
+    assert (mean(result, "pdj"), mean(result, "mpjpe")) == (0.5, 2)
+
+
 def test_pictures_score_alike_in_any_type():
     truth, forecast = drifting(2, 3), drifting(2, 3, seed=1)
     wanted = ((forecast / 255 - truth / 255) ** 2).mean()
@@ -101,7 +112,7 @@ def test_missing_values_are_left_out_for_the_forecast_and_the_baselines_alike():
         (FORECAST.astype(complex), {}, "real numbers"),
         ("nowhere.npy", {}, "does not exist"),
         (FORECAST, {"eval.metrics": ["msee"]}, "Did you mean 'mse'"),
-        (FORECAST, {"eval.metrics": ["iou"]}, "scores labels"),
+        (FORECAST, {"eval.metrics": ["iou"]}, "these metrics score masks"),
         (FORECAST, {"eval.metrics": ["csi"]}, "metric.csi: threshold is missing"),
         (FORECAST, {"eval.samples": 3}, "eval.samples: unknown key"),
         (FORECAST, {"eval.baselines": ["mean"]}, "Give the context"),

@@ -26,10 +26,12 @@ def command(
     **options: Any,
 ) -> None:
     """Score the test split beside the baselines."""
+    from vpcore.devices.allocator import keep_freed_memory
+
+    keep_freed_memory()
     if as_json and as_csv:
         raise click.UsageError("Choose --json or --csv. The run's scores folder gets both.")
     if samples is not None:
         overrides = (*overrides, f"eval.samples={samples}")
-    options = {key: value for key, value in options.items() if value is not None}
     result = vpcore.evaluate(run, overrides=overrides, **options)
     shared.print_result(result, as_json=as_json, as_csv=as_csv)

@@ -33,6 +33,9 @@ def command(
     FORECAST and TRUTH are arrays [clips, samples, steps, ...] and [clips, steps, ...] with the
     channels last, gridded files, or videos and folders of them.
     """
+    from vpcore.devices.allocator import keep_freed_memory
+
+    keep_freed_memory()
     if as_json and as_csv:
         raise click.UsageError("Choose --json or --csv.")
     names = [name.strip() for listed in metrics for name in listed.split(",") if name.strip()]

@@ -9,6 +9,8 @@ from vpcore.scoring.results import Result
 
 ROUNDING = 1e-5
 """Scores that differ by no more than this share are equal."""
+NEGLIGIBLE = 1e-3
+"""Scores that differ by no more than this share tie, however narrow the interval is."""
 
 
 class Difference(NamedTuple):
@@ -18,7 +20,7 @@ class Difference(NamedTuple):
     ci95: float | None
     """The half width of its interval, if there are two blocks or two seeds."""
     within_noise: bool
-    """Whether the interval holds 0, or the scores are equal but for rounding."""
+    """Whether the interval holds 0, or the scores are within a thousandth of each other."""
 
 
 class _Side(NamedTuple):
@@ -70,7 +72,7 @@ def paired_difference(
 
 
 def _difference(ours: float, theirs: float, interval: float | None) -> Difference:
-    noise = max(interval or 0, ROUNDING * max(abs(ours), abs(theirs)))
+    noise = max(interval or 0, NEGLIGIBLE * max(abs(ours), abs(theirs)))
     return Difference(ours - theirs, interval, abs(ours - theirs) <= noise)
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from vpcore.scoring.comparisons import ROUNDING
+from vpcore.scoring.comparisons import NEGLIGIBLE
 from vpcore.scoring.tables import title
 
 COLLAPSED = 0.01
@@ -17,6 +17,11 @@ STANDINGS = {
     "equal": "is no better than the {} baseline, and no worse: a tie",
     "behind": "is no better than the {} baseline; it trails within the noise, a tie",
     "ahead": "leads the {} baseline only within the noise, a tie",
+}
+OUTCOMES = {
+    "better": "The forecast wins",
+    "worse": "The forecast loses",
+    "tie": "A tie, within the noise",
 }
 
 
@@ -49,7 +54,7 @@ def _without_value(head: str, name: str, entry: Mapping[str, Any]) -> Iterator[s
 def _standing(comparison: Comparison, higher_is_better: bool) -> str:
     if comparison["verdict"] != "tie":
         return str(comparison["verdict"])
-    if abs(comparison["difference"]) <= ROUNDING * abs(comparison["theirs"]):
+    if abs(comparison["difference"]) <= NEGLIGIBLE * abs(comparison["theirs"]):
         return "equal"
     return "ahead" if (comparison["difference"] > 0) == higher_is_better else "behind"
 
@@ -93,11 +98,11 @@ def _verdict(name: str, comparison: Comparison) -> str:
         )
     subject, baseline = _subject(name, comparison), title(comparison["baseline"])
     figures = f"{comparison['model']:.4g} against {comparison['theirs']:.4g}"
-    if comparison["verdict"] == "tie":
-        return f"{subject} ties with the best baseline, {baseline} ({figures})."
+    if abs(comparison["difference"]) <= NEGLIGIBLE * abs(comparison["theirs"]):
+        return f"A tie: {subject} is that of the best baseline, {baseline} ({figures})."
     side = "above" if comparison["difference"] > 0 else "below"
     if comparison["relative"] is not None:
         percent = 100 * abs(comparison["relative"])
         side = f"{percent:,.0f}% {side}" if percent >= 1 else f"{percent:.1g}% {side}"
-    outcome = "The forecast wins" if comparison["verdict"] == "better" else "The forecast loses"
+    outcome = OUTCOMES[comparison["verdict"]]
     return f"{outcome}: {subject} is {side} the best baseline, {baseline} ({figures})."

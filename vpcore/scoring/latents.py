@@ -10,20 +10,20 @@ from vpcore.data import Clips, move
 from vpcore.devices import Hardware
 from vpcore.graph import Graph, Noise
 
-MOST_CLIPS = 32
+MAX_CLIPS = 32
 
 
 def latent_curves(
-    graph: Graph, hardware: Hardware, clips: Clips, count: int, horizon: int, seed: int, most: int
+    graph: Graph, hardware: Hardware, clips: Clips, count: int, horizon: int, seed: int, batch_size: int
 ) -> dict[str, Any]:
     """Mean prior and posterior variance, and the KL, by the frame that each tick predicts."""
     if not graph.topology.latents:
         return {}
     plan = graph.plan(graph.request(horizon, posterior=True, forcing="always", losses=True))
-    indices = range(min(count, MOST_CLIPS))
+    indices = range(min(count, MAX_CLIPS))
     rows: dict[tuple[str, str], list[Tensor]] = defaultdict(list)
-    for start in indices[::most]:
-        chosen = indices[start : start + most]
+    for start in indices[::batch_size]:
+        chosen = indices[start : start + batch_size]
         batch = move(clips.batch(chosen), hardware.device)
         with hardware.autocast():
             noise = Noise.of(seed, 0, chosen).to(hardware.device)

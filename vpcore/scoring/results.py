@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from vpcore.errors import UserError, printable
-from vpcore.scoring.tables import as_csv, as_table, headline, number, sources
+from vpcore.scoring.tables import as_table, headline, number
 
-__all__ = ["Result", "as_csv", "as_table", "number", "read_json", "sources"]
+__all__ = ["Result", "number", "read_json"]
 
 FORMAT = 2
 

@@ -51,7 +51,7 @@ def make_metrics(spec: Spec, graph: Graph, *, validation: bool) -> Metrics:
     return metrics
 
 
-def draw(
+def sample_forecasts(
     graph: Graph,
     hardware: Hardware,
     batch: Batch,
@@ -66,6 +66,9 @@ def draw(
         for future in futures:
             with torch.autocast(hardware.device.type, enabled=False):
                 yield future
+
+
+draw = sample_forecasts
 
 
 class ClipInfo(NamedTuple):

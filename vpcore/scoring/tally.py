@@ -23,12 +23,6 @@ def summarised(metric: Metric, sums: Tensor) -> Tensor:
     return metric.summarise(sums[0] / sums[1], sums[1])
 
 
-def clip_scores(score: Score) -> Tensor:
-    """One number for each clip, of a metric that is a plain mean."""
-    totals, weights = weighted_sums(score).sum(2)
-    return (totals / weights).nanmean(-1)
-
-
 def best_samples(metric: Metric, sums: Tensor) -> Tensor:
     """From `[2, samples, batch, time, classes]`, the sums of each clip's best sample.
 

@@ -13,6 +13,8 @@ from vpcore.errors import UserError, at
 from vpcore.media import arrays
 from vpcore.scoring.external.options import DataKeys
 
+USUAL_CHANNELS = 4
+
 
 @attrs.frozen
 class Lazy(Sequence[np.ndarray]):
@@ -34,7 +36,7 @@ def read_arrays(forecast: object, truth: object, context: object, keys: DataKeys
     The axis of the samples can be left out, and for a single clip of frames that of the clips.
     """
     ours, true = _array(forecast, "forecast", keys.key), _array(truth, "truth", keys.key)
-    layout = keys.layout or _layout(ours.shape, true.shape)
+    layout = keys.layout or _layout(ours.shape, true.shape, true.dtype)
     with at("data.layout"):
         arrays.check_layout(layout, true.shape)
     if ours.ndim not in (true.ndim, true.ndim + 1):
@@ -80,9 +82,9 @@ def _array(source: object, role: str, key: str | None) -> Any:
     return values
 
 
-def _layout(forecast: Sequence[int], truth: Sequence[int]) -> str:
+def _layout(forecast: Sequence[int], truth: Sequence[int], dtype: np.dtype) -> str:
     if len(truth) == 5:
-        if truth[-1] > arrays.MOST_CHANNELS_LAST and truth[2] in (1, 3):
+        if truth[2] in (1, 3) and min(truth[3:]) > USUAL_CHANNELS:
             raise UserError(
                 f"the truth is {tuple(truth)}, which may have its channels first. Say which "
                 'with --set data.layout="NTCHW" or "NTHWC".'
@@ -91,7 +93,8 @@ def _layout(forecast: Sequence[int], truth: Sequence[int]) -> str:
     if len(truth) != 4:
         raise _misfit(forecast, truth)
     one_clip = tuple(forecast[1:]) == tuple(truth) and forecast[0] != truth[0]
-    if one_clip or truth[-1] == 1:
+    is_picture = truth[-1] == 1 or (truth[-1] == 3 and dtype == np.uint8)
+    if one_clip or is_picture:
         return "THWC"
     return "NTJD" if truth[-1] in (2, 3) else "NTHW"
 

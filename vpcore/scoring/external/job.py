@@ -45,9 +45,9 @@ def score_forecasts(
     check_outputs(None, per_clip, [x for x in sources if isinstance(x, Path)])
     scored = _read(sources, options.data, plugins)
     scored = _with_context(scored, options.data.context)
-    values = read_values(scored, options.data)
+    values = read_values(scored, options.data, options.kinds(plugins))
     signal, (samples, steps) = values.signal, scored.forecast[0].shape[:2]
-    head = "pose" if signal.kind == "pose" else "frames"
+    head = "pose" if signal.kind in ("pose", "points") else "frames"
     seen = 0 if scored.context is None else len(scored.context[0])
     task = Task(
         signal=signal,

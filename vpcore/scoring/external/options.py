@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import attrs
 
@@ -10,7 +10,7 @@ from vpcore.bounds import Count, Positive
 from vpcore.components import Metric
 from vpcore.discovery import Plugins
 from vpcore.errors import UserError, at, suggest
-from vpcore.signals import Signal
+from vpcore.signals import Kind, Signal
 from vpcore.spec import Overrides
 from vpcore.spec.convert import BadKeyError, structure
 from vpcore.spec.document import Document
@@ -69,6 +69,14 @@ class Options:
         if (span := options.data.range) and span[0] >= span[1]:
             raise UserError(f"--set: data.range: got {list(span)}. Write [low, high], low first.")
         return options
+
+    def kinds(self, plugins: Plugins) -> set[Kind]:
+        """The kinds of signal that all named metrics can score."""
+        kinds = set(get_args(Kind))
+        for name in (*self.eval.metrics, *self.tables):
+            use = _table(self.tables, name, f"metric.{name}").get("use", name)
+            kinds &= set(plugins.load("metric", str(use)).kinds)
+        return kinds
 
     def metrics(self, plugins: Plugins, signal: Signal) -> dict[str, Metric]:
         """Those that are named, or else the usual ones that fit; and those that have a table."""

@@ -6,12 +6,14 @@ import attrs
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from vpcore.components import Scored
 from vpcore.errors import UserError
 from vpcore.scoring.external.options import DataKeys
-from vpcore.signals import Signal, Variable
+from vpcore.signals import UNLABELLED, Kind, Signal, Variable
 
+MAX_CLASSES = 4096
 DARKEST_WHITE = 0.25
 """Floats that all lie between 0 and this are no pictures, but small quantities."""
 
@@ -33,6 +35,10 @@ class Values:
         dtype = np.float64 if self.signal.needs_float64 else np.float32
         floats = _floats(values, self.marker, role, dtype)
         tensor = torch.from_numpy(floats) / self.whites.get(role, 1.0)
+        if self.signal.kind == "labels":
+            return tensor[..., 0].nan_to_num(UNLABELLED).long().clamp(min=UNLABELLED)
+        if self.signal.kind == "points" and tensor.shape[-1] == 2:
+            return functional.pad(tensor, (0, 1), value=1.0)  # the confidence
         return tensor.movedim(-1, -3).contiguous() if self.signal.is_map else tensor
 
 
@@ -94,13 +100,17 @@ def _survey(scored: Scored, role: str, marker: float | None) -> _Survey:
     return survey
 
 
-def read_values(scored: Scored, keys: DataKeys) -> Values:
-    """Look through all clips."""
+def read_values(scored: Scored, keys: DataKeys, kinds: set[Kind]) -> Values:
+    """Look through all clips. They are masks or keypoints if the metrics' `kinds` say so."""
     roles = ["truth", "forecast", *(["context"] if scored.context is not None else [])]
     surveys = {role: _survey(scored, role, keys.missing) for role in roles}
     truth, forecast = surveys["truth"], surveys["forecast"]
     _check_shapes(surveys)
     signal, notes = scored.signal or _signal(truth), []
+    if signal.kind == "image" and "labels" in kinds and "image" not in kinds:
+        signal = _labels(surveys)
+    elif signal.kind == "pose" and "points" in kinds and "pose" not in kinds:
+        signal = Signal(kind="points", shape=(signal.shape[0], 3))
     if keys.range:
         signal = _with_range(signal, keys.range)
     elif signal.kind == "image" and len(signal.variables) == 1:
@@ -154,6 +164,22 @@ def _signal(truth: _Survey) -> Signal:
         for index, (low, high) in enumerate(zip(truth.low.tolist(), highs.tolist(), strict=True))
     ]
     return attrs.evolve(picture, variables=tuple(variables))
+
+
+def _labels(surveys: dict[str, _Survey]) -> Signal:
+    truth, forecast = surveys["truth"], surveys["forecast"]
+    _, height, width, channels = truth.shape
+    classes = 1 + int(max(np.nanmax(survey.high, initial=0) for survey in surveys.values()))
+    are_ids = all(survey.dtype.kind in "biu" for survey in surveys.values())
+    if channels > 1 or not are_ids or classes > MAX_CLASSES:
+        raise UserError(
+            f"these metrics score masks, but a clip of the truth is {truth.dtype} {truth.shape}, "
+            f"and of the forecast {forecast.dtype}. Give integer class ids under {MAX_CLASSES}, "
+            "as [clips, steps, height, width]."
+        )
+    if forecast.has_gaps or forecast.low.min() < 0:
+        raise UserError("the forecast has pixels without a class. Give each a class id from 0.")
+    return Signal(kind="labels", shape=(height, width), names=tuple(map(str, range(classes))))
 
 
 def _variable(name: str, low: float, high: float) -> Variable:
