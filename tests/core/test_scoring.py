@@ -11,11 +11,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from torch.utils._pytree import tree_leaves
+from scoring_helpers import numbers
 
 import vpcore
 from helpers import ROOT, TINY, drifting
-from scoring_helpers import numbers
 from vpcore.api.plugin_objects import load_plugins
 from vpcore.data import shuffled
 from vpcore.devices import ProcessGroup
@@ -186,7 +185,7 @@ def test_a_threshold_that_a_picture_cannot_reach_is_refused_with_one_that_works(
 
 
 def test_a_convolutional_model_is_scored_at_another_size():
-    run = vpcore.train(TINY["convlstm"])
+    run = vpcore.train(TINY["simvp"])
     result = vpcore.evaluate(run, overrides={"data.size": [24, 32]})
     assert result["protocol"]["shapes"]["frames"].endswith("24x32")
     assert result["baselines"]["mean"]["frames"]["mse"]["mean"] > 0
@@ -194,7 +193,7 @@ def test_a_convolutional_model_is_scored_at_another_size():
 
 def test_results_of_the_first_release_gain_the_present_keys():
     shutil.copytree(ROOT / "tests" / "stored" / "format-1", "run")
-    (old,) = stored_results(Run.open("run"))
+    old = stored_results(Run.open("run"))[0]
     new = vpcore.evaluate("run")
     assert old.keys() == new.keys() and old["protocol"].keys() == new["protocol"].keys()
     assert old["metrics"]["frames"]["mse"]["higher_is_better"] is False

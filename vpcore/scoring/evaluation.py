@@ -24,7 +24,15 @@ from vpcore.scoring.latents import latent_curves
 from vpcore.scoring.learning import teach
 from vpcore.scoring.results import Result
 from vpcore.scoring.saving import ForecastFiles, check_outputs, forecast_files, save_per_clip
-from vpcore.scoring.scorer import MODEL, POSTERIOR, Forecast, Scorer, Source, sample_forecasts, make_metrics
+from vpcore.scoring.scorer import (
+    MODEL,
+    POSTERIOR,
+    Forecast,
+    Scorer,
+    Source,
+    make_metrics,
+    sample_forecasts,
+)
 from vpcore.scoring.storage import store
 from vpcore.signals import Signal
 from vpcore.spec import Spec
@@ -88,7 +96,9 @@ class _Model:
         graph = self.schedule.graph
         request = graph.request(self.schedule.horizon, posterior=posterior)
         count = 1 if posterior else self.samples
-        futures = sample_forecasts(graph, self.hardware, loaded.batch, request, loaded.noise, count, rows)
+        futures = sample_forecasts(
+            graph, self.hardware, loaded.batch, request, loaded.noise, count, rows
+        )
         return map(self.schedule.chosen, futures)
 
     def capacity(self, spec: Spec, scorer: Scorer, clips: Clips, count: int) -> Capacity:

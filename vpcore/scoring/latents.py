@@ -14,7 +14,13 @@ MAX_CLIPS = 32
 
 
 def latent_curves(
-    graph: Graph, hardware: Hardware, clips: Clips, count: int, horizon: int, seed: int, batch_size: int
+    graph: Graph,
+    hardware: Hardware,
+    clips: Clips,
+    count: int,
+    horizon: int,
+    seed: int,
+    batch_size: int,
 ) -> dict[str, Any]:
     """Mean prior and posterior variance, and the KL, by the frame that each tick predicts."""
     if not graph.topology.latents:

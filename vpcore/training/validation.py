@@ -12,7 +12,7 @@ from vpcore.graph import Graph, Objective
 from vpcore.scoring.batches import Schedule, clip_count
 from vpcore.scoring.capacity import cpu_capacity
 from vpcore.scoring.entries import finite
-from vpcore.scoring.scorer import MODEL, Scorer, Source, sample_forecasts, make_metrics
+from vpcore.scoring.scorer import MODEL, Scorer, Source, make_metrics, sample_forecasts
 from vpcore.scoring.tally import summarised
 from vpcore.spec import Spec
 
@@ -55,7 +55,9 @@ class Validator:
             with hardware.autocast():
                 loss, _ = self.objective(batch, noise, spec.train.kl_weight)
             total += len(truth.clips) * float(loss)
-            forecasts = sample_forecasts(graph, hardware, batch, graph.request(), noise, 1, capacity.rows)
+            forecasts = sample_forecasts(
+                graph, hardware, batch, graph.request(), noise, 1, capacity.rows
+            )
             scorer.add(truth, [Source(MODEL, forecasts)], capacity)
         scorer.pool(group)
         scores = {
