@@ -390,3 +390,11 @@ def test_footage_that_is_scaled_encoded_and_named_anew_is_not_tested_on_again():
     wanted = [f"{int(recording.name[0]) + 1}.mp4" for recording in run.recordings["test"]]
     for facts in (run.facts, Videos.inheritance(run.options, run.facts)):
         assert [recording.name for recording in opened("new", facts).recordings["test"]] == wanted
+
+
+def test_one_video_in_three_encodings_is_used_once(real_data):
+    Path("data").mkdir()
+    for path in (real_data / "videos").glob("flower*"):
+        Path("data", path.name).symlink_to(path)
+    facts = opened("data", size=(18, 32)).facts
+    assert len(facts["splits"]) == 1 and len(facts["unused"]) == 2

@@ -32,7 +32,8 @@ def digits():
 
 def test_copy_last_gives_the_thesis_s_row(real_data):
     run = vpcore.build("copy-last-mmnist", overrides={"data.path": real_data / "mnist"})
-    scores = vpcore.evaluate(run, overrides={"eval.clips": 1000})["scores"]["frames"]
+    keys = {"eval.clips": 1000, "eval.metrics": ["mse_sum", "psnr", "ssim_vpsuite", "ssim"]}
+    scores = vpcore.evaluate(run, overrides=keys)["scores"]["frames"]
     found = {
         name: round(scores[name]["mean"], places)
         for name, places in (("mse_sum", 2), ("psnr", 2), ("ssim_vpsuite", 3), ("ssim", 3))

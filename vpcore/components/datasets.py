@@ -86,6 +86,8 @@ class Clip:
     """Frames of the source before the context."""
     origin: Any = None
     """What a writer needs to continue the source, such as its coordinates."""
+    fps: float | None = None
+    """The source's own rate, if it is not the signal's."""
 
 
 @attrs.frozen

@@ -15,7 +15,7 @@ from typing import Any
 
 from vpcore.components import Split
 from vpcore.recordings.identity import FrameSet, commonplace, fingerprint
-from vpcore.recordings.likeness import lookalikes, sketch
+from vpcore.recordings.likeness import lookalikes, reencoded, sketch
 from vpcore.recordings.parts import Part, frames_of, hashes_of
 from vpcore.recordings.recording import Recording
 from vpcore.recordings.splitting import (
@@ -138,8 +138,15 @@ def divide_anew(
     alike = {r: gone[key] for r in new if (key := (r.name, *hashes_of(r).shape)) in gone}
     alike |= lookalikes(new, {index: entry for index, (_, entry) in enumerate(ancestors)})
 
+    sketches = {recording: sketch(recording) for recording in recordings}
+    copies = reencoded([*known, *new], sketches)
+
     kept: Division = {split: [] for split in SPLITS}
-    fresh = [Part.whole(recording) for recording in new if recording not in alike]
+    fresh = [
+        Part.whole(recording)
+        for recording in new
+        if recording not in alike and recording not in copies
+    ]
     for recording, index in (known | alike).items():
         entry, whole = ancestors[index][1], Part.whole(recording)
         if named[recording.name] == "train" != named_split(ancestors[index][0]):  # moved there
@@ -169,7 +176,7 @@ def divide_anew(
     found = record(recordings, splitter.result(), trained)
     for recording in recordings:
         if recording.name in found["splits"]:
-            found["splits"][recording.name]["sketch"] = sketch(recording)
+            found["splits"][recording.name]["sketch"] = sketches[recording]
     return found | {"ancestors": absent}
 
 
