@@ -197,9 +197,7 @@ def _fit_heads(draft: _Draft, dataset: Dataset) -> None:
 
 def _fit_scoring(draft: _Draft, dataset: Dataset, survey: Survey) -> None:
     """Take the metrics that the data suggests, or else the preset's, if they can score it."""
-    installed = {entry.name for entry in draft.plugins.entries("metric")}
-    if set(survey.tables.get("eval", {}).get("metrics", ())) <= installed:
-        draft.choose(survey.tables, defer=True)
+    draft.choose(survey.tables, defer=True)
     spec, signal = draft.spec(), next(iter(dataset.streams.values()))
     fitting = [
         name

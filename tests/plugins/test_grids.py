@@ -323,6 +323,33 @@ def test_an_xarray_object_trains():
     assert vpcore.load(run).predict(weather()).to_xarray().t2m.shape[2:] == (6, 8)
 
 
+def test_forecast_files_are_scored_against_the_truth_at_their_valid_times():
+    data = weather(60)
+    model = vpcore.load(reference_run(save(data, "a.nc"), stride=2))
+    starts = range(30, 48, 3)
+    for start in starts:
+        model.predict(data.isel(time=slice(start + 1))).save(f"forecasts/{start}.nc", mean=True)
+    truth = save(data[["u", "t2m"]].isel(lat=slice(None, None, -1)), "truth.zarr")
+    result = vpcore.score("forecasts", truth, metrics=["mae"], context=truth)
+    weights = np.cos(np.radians(data.lat))
+
+    def error(lag):
+        errors = [
+            abs(data.u[start + lead] - data.u[start + lag(lead)]).weighted(weights).mean()
+            for start in starts
+            for lead in (2, 4, 6)
+        ]
+        return pytest.approx(np.mean(errors), rel=1e-4)
+
+    assert result["scores"]["frames"]["mae"]["variables"]["u"]["mean"] == error(lambda lead: 0)
+    periodic = result["baselines"]["periodic"]["frames"]["mae"]
+    assert periodic["variables"]["u"]["mean"] == error(lambda lead: lead - 24)
+    with pytest.raises(UserError, match="does not have every time from 2020-03-02 08:00"):
+        vpcore.score("forecasts", data.isel(time=slice(34)))
+    with pytest.raises(UserError, match="other coordinates"):
+        vpcore.score("forecasts", data.assign_coords(lon=data.lon + 1))
+
+
 REAL = {
     "fields/era5_t2m_uk.nc": ("t2m", "2019-04-01 00:00:00"),
     "fields/ostia_monthly.nc": ("surface_temperature", "2010-10-16 12:00:00"),

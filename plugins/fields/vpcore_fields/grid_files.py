@@ -58,6 +58,15 @@ def is_foreign(path: Path) -> bool:
     return starts_with(path, FOREIGN_MAGIC) or bool(files.find(path, FOREIGN, strict=False))
 
 
+def holds_grids(path: Path) -> bool:
+    """Whether a path is for this plugin to read, or to refuse with advice on converting it."""
+    if path.is_dir():
+        return bool(find_stores(path, strict=False)) or is_foreign(path)
+    suffix = path.suffix.lower()
+    has_magic = suffix not in files.ARRAYS and starts_with(path, NETCDF_MAGIC)
+    return suffix in NETCDF or has_magic or is_foreign(path)
+
+
 def find_stores(root: Path, *, strict: bool = True) -> list[Path]:
     """The NetCDF files and Zarr stores at or below `root`."""
     if root.is_file() or is_zarr(root):

@@ -8,13 +8,12 @@ import attrs
 import numpy as np
 
 from vpcore import UserError
-from vpcore.components import Clip, Survey
+from vpcore.components import Clip, Scored, Survey
 from vpcore.errors import some, suggest
-from vpcore.media import files
 from vpcore.recordings.opening import data_path
 from vpcore.recordings.reader import check_size
 from vpcore.signals import Signal
-from vpcore_fields import cf, grid_files, joining, saving
+from vpcore_fields import cf, grid_files, joining, saving, scored
 from vpcore_fields.context import array_context
 from vpcore_fields.grid_context import grid_context
 from vpcore_fields.grid_files import Field, Grid
@@ -36,12 +35,7 @@ class Grids(FieldReader):
 
     @classmethod
     def recognises(cls, path: Path) -> bool:
-        if path.is_dir():
-            return bool(grid_files.find_stores(path, strict=False)) or grid_files.is_foreign(path)
-        suffix = path.suffix.lower()
-        has_magic = grid_files.starts_with(path, grid_files.NETCDF_MAGIC)
-        is_netcdf = suffix in grid_files.NETCDF or (has_magic and suffix not in files.ARRAYS)
-        return is_netcdf or grid_files.is_foreign(path)
+        return grid_files.holds_grids(path)
 
     def __init__(self, options: FieldOptions, facts: Mapping[str, Any]) -> None:
         super().__init__(options, facts)
@@ -184,6 +178,11 @@ class Grids(FieldReader):
         if grid_files.is_gridded(source):
             return grid_context(source, streams, options, frames, ahead)
         return array_context(source, streams, options, frames, ahead, ())
+
+    @classmethod
+    def read_scored(cls, forecast: Any, truth: Any, context: Any = None) -> Scored | None:
+        """For `vpcore score`. `None` unless they are NetCDF, Zarr or xarray objects."""
+        return scored.read_scored(forecast, truth, context)
 
     @classmethod
     def save_data(cls, data: Any, folder: Path) -> Path | None:

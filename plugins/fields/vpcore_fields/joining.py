@@ -68,13 +68,7 @@ class Track:
 
     def find(self, timeline: Timeline) -> np.ndarray:
         """For each of these times its frame here, or -1."""
-        own, wanted = self.timeline.values, timeline.values
-        if np.array_equal(own[: len(wanted)], wanted[: len(own)]):
-            frames = np.arange(len(wanted))
-            return np.where(frames < len(own), frames, -1)
-        slack = 0.01 * min(timeline.step, self.timeline.step)
-        frames = np.searchsorted(own, wanted - slack).clip(max=len(own) - 1)
-        return np.where(np.abs(own[frames] - wanted) <= slack, frames, -1)
+        return self.timeline.find(timeline)
 
     def series(self, frames: np.ndarray) -> Series:
         """These frames."""

@@ -1,5 +1,6 @@
 """The times of a sequence's frames: its step, its gaps, its cycles, and the times that follow."""
 
+from functools import cached_property
 from typing import Any, Literal
 
 import attrs
@@ -55,10 +56,21 @@ class Timeline:
     def __getitem__(self, index: Any) -> "Timeline":
         return attrs.evolve(self, values=self.values[index])
 
-    @property
+    @cached_property
     def step(self) -> float:
         """The usual time from one frame to the next."""
         return usual_step(self.values)
+
+    def find(self, times: "Timeline") -> np.ndarray:
+        """For each of these times its frame here, or -1."""
+        own, wanted = self.values, times.values
+        if np.array_equal(own[: len(wanted)], wanted[: len(own)]):
+            frames = np.arange(len(wanted))
+            return np.where(frames < len(own), frames, -1)
+        steps = [timeline.step for timeline in (self, times) if len(timeline) > 1]
+        slack = 0.01 * min(steps, default=0)
+        frames = np.searchsorted(own, wanted - slack).clip(max=len(own) - 1)
+        return np.where(np.abs(own[frames] - wanted) <= slack, frames, -1)
 
     def mean_step(self, period: int | None = None) -> float:
         """The step in a mean year, so that leap days and months' lengths shift no phase.
