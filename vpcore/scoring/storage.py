@@ -12,7 +12,7 @@ from vpcore.components import Metric
 from vpcore.errors import UserError
 from vpcore.progress import say
 from vpcore.runs import Run
-from vpcore.scoring.assembly import describe_metric, seconds
+from vpcore.scoring.assembly import describe_metric, first_paragraph, seconds
 from vpcore.scoring.comparisons import compare_with_baselines
 from vpcore.scoring.findings import summary
 from vpcore.scoring.results import FORMAT, Result, read_json
@@ -77,11 +77,11 @@ def _upgrade(result: Result, run: Run) -> None:
         head: [time * protocol["stride"] for time in times]
         for head, times in result["times"].items()
     }
-    signals = {head: _stream(run, head) for head in result["scores"]}
+    signals = {head: _result(run, head, protocol["shapes"][head]) for head in result["scores"]}
     result.update(
         format=FORMAT,
         blocks=result["clips"],
-        baseline_about=dict.fromkeys(result["baselines"], ""),
+        baseline_about={name: _about(run, name) for name in result["baselines"]},
         seconds={head: seconds(times, signals[head]) for head, times in result["times"].items()},
         metrics={
             head: {name: _describe(run, name, signals[head]) for name in own}
@@ -108,10 +108,18 @@ def _single_samples(result: Result) -> Iterator[dict[str, Any]]:
     return (entry for heads in sources for own in heads.values() for entry in own.values())
 
 
-def _stream(run: Run, head: str) -> Signal:
-    """The stream that a head forecasts; a blank one for a head that an override has added."""
+def _result(run: Run, head: str, shape: str) -> Signal:
+    """What a head gives, as far as its units and rate go. `shape` starts with its kind."""
     node = run.spec.nodes.get(head)
-    return run.streams.get(getattr(node and node.wiring, "target", ""), Signal(shape=()))
+    stream = run.streams.get(getattr(node and node.wiring, "target", ""), Signal(shape=()))
+    return stream if shape.startswith(stream.kind) else Signal(shape=(), fps=stream.fps)
+
+
+def _about(run: Run, baseline: str) -> str:
+    try:
+        return first_paragraph(run.spec.plugins.load("baseline", baseline))
+    except UserError:
+        return ""
 
 
 def _describe(run: Run, name: str, signal: Signal) -> dict[str, Any]:

@@ -14,8 +14,9 @@ from vpcore.scoring.external.options import DataKeys
 from vpcore.signals import UNLABELLED, Kind, Signal, Variable
 
 MAX_CLASSES = 4096
-DARKEST_WHITE = 0.25
-"""Floats that all lie between 0 and this are no pictures, but small quantities."""
+PICTURE_SPANS = (0.1, 0.5)
+"""Floats within 0 to 1 are a picture, as for `vpcore init`, if each channel that varies spans the
+first of these, and one spans the second."""
 
 
 @attrs.frozen
@@ -156,13 +157,13 @@ def _signal(truth: _Survey) -> Signal:
     _, height, width, channels = truth.shape
     picture = Signal(kind="image", shape=(channels, height, width))
     highs = np.nan_to_num(truth.high)
+    spans = np.nan_to_num(truth.high - truth.low)
     fits = np.nanmin(truth.low) >= 0 and highs.max() <= 1
-    if truth.white or (fits and not 0 < highs.max() < DARKEST_WHITE):
+    narrowest, widest = spans[spans > 0].min(initial=1), spans.max()
+    if truth.white or (fits and narrowest >= PICTURE_SPANS[0] and widest >= PICTURE_SPANS[1]):
         return picture
-    variables = [
-        _variable(f"channel_{index}", low, high)
-        for index, (low, high) in enumerate(zip(truth.low.tolist(), highs.tolist(), strict=True))
-    ]
+    names = [f"channel_{index}" for index in range(channels)] if channels > 1 else ["value"]
+    variables = map(_variable, names, truth.low.tolist(), highs.tolist())
     return attrs.evolve(picture, variables=tuple(variables))
 
 
