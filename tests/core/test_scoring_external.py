@@ -208,6 +208,29 @@ def test_findings_tell_a_loss_from_a_tie_and_a_win():
     assert "mae is 78% below the best baseline, copy-last" in result["summary"]
 
 
+def test_a_wide_gap_in_every_block_is_no_tie_however_few_they_are():
+    truth, context = np.zeros((2, 1, 1, 3)), np.ones((2, 1, 1, 3))
+    for errors, verdict in (([1.5, 4], "worse"), ([0.9, 4], "tie"), ([0.1, 0.8], "better")):
+        forecast = context * np.reshape(errors, (2, 1, 1, 1))
+        result = vpcore.score(forecast, truth, ["mae"], context=context)
+        comparison = result["comparisons"]["pose"]["mae"]
+        assert (comparison["verdict"], comparison["within_noise"]) == (verdict, True)
+        assert ("to be sure" in result["summary"]) == (verdict != "tie")
+
+
+def test_a_loss_at_one_threshold_of_one_variable_is_found():
+    truth = np.random.default_rng(0).gamma(1, 2, (6, 1, 12, 12, 2))
+    forecast = np.stack([truth[..., 0], truth[..., 1].clip(max=4)], -1)
+    context = truth + np.random.default_rng(1).normal(0, 0.3, truth.shape)
+    keys = {"metric.csi.thresholds": [1, 5]}
+    mass, finding = vpcore.score(forecast, truth, ["csi"], context=context, overrides=keys)[
+        "findings"
+    ]
+    assert mass.startswith("frames, channel_1: the forecast loses mass")
+    assert finding.startswith("frames, channel_1: the forecast is worse")
+    assert "(csi>=5 0 against" in finding
+
+
 def test_names_stay_text_in_tables_and_notebooks(cli):
     np.save("forecast.npy", FORECAST)
     np.save("truth.npy", TRUTH)

@@ -4,13 +4,16 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from vpcore.scoring.intervals import Variance, half_width, jackknife_variance, mean_variance
+from vpcore.scoring.intervals import half_width, jackknife_variance, mean_variance
 from vpcore.scoring.results import Result
+from vpcore.scoring.tables import Keys, follow, parts
 
 ROUNDING = 1e-5
 """Scores that differ by no more than this share are equal."""
 NEGLIGIBLE = 1e-3
 """Scores that differ by no more than this share tie, however narrow the interval is."""
+CLEAR = 0.05
+"""A gap of this share in every block is no tie, even if the blocks are too few to prove it."""
 
 
 class Difference(NamedTuple):
@@ -24,8 +27,9 @@ class Difference(NamedTuple):
 
 
 class _Side(NamedTuple):
+    """Both have one item for each seed."""
+
     values: list[float]
-    """One for each seed."""
     shifts: list[list[float | None] | None]
 
 
@@ -54,26 +58,24 @@ def paired_difference(
         Nothing if the clips differ, their scores were not kept, or a side has no value.
     """
     groups = [[side] if isinstance(side, Mapping) else list(side) for side in (first, second)]
-    results = [result for group in groups for result in group]
-    identities = [_identity(result, head) for result in results]
+    identities = [_identity(result, head) for group in groups for result in group]
     if not all(identity and identity == identities[0] for identity in identities):
         return None
+    keys = (head, metric) if variable is None else (head, metric, "variables", variable)
     wanted = (statistic, statistic) if isinstance(statistic, str) else statistic
     ours, theirs = (
-        _side(group, source, (head, metric), variable, own)
+        _side(group, source, keys, own)
         for group, source, own in zip(groups, sources, wanted, strict=True)
     )
-    if ours is None or theirs is None:
-        return None
-    interval = half_width(
-        [_block_variance(ours, theirs), mean_variance(ours.values), mean_variance(theirs.values)]
-    )
-    return _difference(statistics.fmean(ours.values), statistics.fmean(theirs.values), interval)
+    return None if ours is None or theirs is None else _difference(ours, theirs)
 
 
-def _difference(ours: float, theirs: float, interval: float | None) -> Difference:
-    noise = max(interval or 0, NEGLIGIBLE * max(abs(ours), abs(theirs)))
-    return Difference(ours - theirs, interval, abs(ours - theirs) <= noise)
+def _difference(ours: _Side, theirs: _Side) -> Difference:
+    over_blocks = jackknife_variance(_shifts(ours, theirs))
+    interval = half_width([over_blocks, mean_variance(ours.values), mean_variance(theirs.values)])
+    first, second = statistics.fmean(ours.values), statistics.fmean(theirs.values)
+    noise = max(interval or 0, NEGLIGIBLE * max(abs(first), abs(second)))
+    return Difference(first - second, interval, abs(first - second) <= noise)
 
 
 def _identity(result: Result, head: str) -> tuple[str, list[int]] | None:
@@ -86,100 +88,96 @@ def _identity(result: Result, head: str) -> tuple[str, list[int]] | None:
     return fingerprint, [numbers.setdefault(x["block"], len(numbers)) for x in per_clip["clips"]]
 
 
-def _entry(heads: Mapping[str, Any], place: tuple[str, str], variable: str | None) -> Any:
-    entry = heads.get(place[0], {}).get(place[1], {})
-    return entry if variable is None else entry.get("variables", {}).get(variable, {})
-
-
-def _side(
-    results: Sequence[Result],
-    source: str,
-    place: tuple[str, str],
-    variable: str | None,
-    statistic: str,
-) -> _Side | None:
+def _side(results: Sequence[Result], source: str, keys: Keys, statistic: str) -> _Side | None:
     side = _Side([], [])
     for result in results:
         scores = result["scores"] if source == "model" else result["baselines"].get(source, {})
-        value = _entry(scores, place, variable).get(statistic)
-        if value is None or result.per_clip is None:
+        if (value := follow(scores, keys).get(statistic)) is None:
             return None
-        kept = result.per_clip["scores"].get(source, {})
+        kept = follow(result.per_clip or {}, ("scores", source))
         # A lone variable, and the statistics of a lone sample, are kept only once.
-        own = _entry(kept, place, variable) or _entry(kept, place, None)
+        own = follow(kept, keys) or follow(kept, keys[:2])
         side.values.append(value)
         side.shifts.append(own.get(statistic, own.get("mean", {})).get("shifts"))
     return side
 
 
-def _block_variance(ours: _Side, theirs: _Side) -> Variance | None:
+def _shifts(ours: _Side, theirs: _Side) -> list[float]:
+    """How far the difference moves without each block that counts for either side."""
     seeds = [shifts for shifts in (*ours.shifts, *theirs.shifts) if shifts is not None]
     count = len(ours.shifts)
     if len(seeds) < count + len(theirs.shifts):
-        return None
+        return []
     differences = []
     for block in zip(*seeds, strict=True):
         if any(shift is not None for shift in block):
             shifts = [shift or 0.0 for shift in block]
             differences.append(statistics.fmean(shifts[:count]) - statistics.fmean(shifts[count:]))
-    return jackknife_variance(differences)
+    return differences
 
 
 def compare_with_baselines(result: Result) -> dict[str, dict[str, Any]]:
-    """For each head and ranked metric, the model against the best baseline."""
+    """Each ranked metric against its best baseline: as a whole, by variable and by threshold."""
     found: dict[str, dict[str, Any]] = {head: {} for head in result["scores"]}
     for head, metrics in result["scores"].items():
         for name, entry in metrics.items():
-            if not (whole := _comparison(result, (head, name), None)):
-                continue
-            found[head][name] = whole
-            if len(variables := entry.get("variables", {})) > 1:
-                each = {own: _comparison(result, (head, name), own) for own in variables}
-                whole["variables"] = {own: value for own, value in each.items() if value}
+            for _, path in parts(name, entry):
+                keys = head, name, *path
+                comparison = _comparison(result, keys)
+                if comparison and not path:
+                    found[head][name] = comparison
+                elif comparison and (parent := follow(found, keys[:-2])):
+                    parent.setdefault(keys[-2], {})[keys[-1]] = comparison
     return found
 
 
-def _strongest(entry: Mapping[str, Any], sign: int) -> tuple[float, str] | None:
+def _strongest(result: Result, source: str, keys: Keys, sign: int) -> tuple[_Side, str] | None:
     """The better of one sample's score and that of the samples' mean."""
-    known = [name for name in ("mean", "ensemble_mean") if entry.get(name) is not None]
-    if not known:
-        return None
-    statistic = max(known, key=lambda name: sign * entry[name])
-    return entry[statistic], statistic
+    sides = {name: _side([result], source, keys, name) for name in ("mean", "ensemble_mean")}
+    known = [(side, name) for name, side in sides.items() if side]
+    return max(known, key=lambda item: sign * item[0].values[0], default=None)
 
 
-def _comparison(
-    result: Result, place: tuple[str, str], variable: str | None
-) -> dict[str, Any] | None:
-    head, name = place
-    higher_is_better = result["metrics"][head][name]["higher_is_better"]
+def _comparison(result: Result, keys: Keys) -> dict[str, Any] | None:
+    higher_is_better = follow(result["metrics"], keys[:2])["higher_is_better"]
     if higher_is_better is None:
         return None
     sign = 1 if higher_is_better else -1
-    model = _strongest(_entry(result["scores"], place, variable), sign)
-    best: tuple[str, float, str] | None = None
-    for baseline, scores in result["baselines"].items():
-        if not (found := _strongest(_entry(scores, place, variable), sign)):
-            continue
-        # Of baselines that are equal, the simplest is named.
-        if best is None or sign * (found[0] - best[1]) > ROUNDING * abs(best[1]):
-            best = baseline, *found
-    if model is None or best is None:
+    model = _strongest(result, "model", keys, sign)
+    rivals = {
+        name: found
+        for name in result["baselines"]
+        if (found := _strongest(result, name, keys, sign))
+    }
+    if model is None or not rivals:
         return None
-    (ours, our_statistic), (baseline, theirs, their_statistic) = model, best
-    pair = our_statistic, their_statistic
-    difference = paired_difference(
-        result, result, head, name, pair, variable, sources=("model", baseline)
-    ) or _difference(ours, theirs, None)
+    # Of baselines that are equal, the simplest is named.
+    merits = {name: sign * side.values[0] for name, (side, _) in rivals.items()}
+    top = max(merits.values())
+    baseline = next(name for name, merit in merits.items() if top - merit <= ROUNDING * abs(top))
+    (ours, our_statistic), (theirs, their_statistic) = model, rivals[baseline]
+    difference, reference = _difference(ours, theirs), theirs.values[0]
     verdict = "better" if sign * difference.value > 0 else "worse"
+    if difference.within_noise and not _is_clear(
+        difference.value, _shifts(ours, theirs), reference
+    ):
+        verdict = "tie"
     return {
         "baseline": baseline,
-        "verdict": "tie" if difference.within_noise else verdict,
-        "model": ours,
+        "verdict": verdict,
+        "within_noise": difference.within_noise,
+        "model": ours.values[0],
         "model_statistic": our_statistic,
-        "theirs": theirs,
+        "theirs": reference,
         "their_statistic": their_statistic,
         "difference": difference.value,
         "ci95": difference.ci95,
-        "relative": difference.value / abs(theirs) if theirs else None,
+        "relative": difference.value / abs(reference) if reference else None,
     }
+
+
+def _is_clear(difference: float, shifts: Sequence[float], reference: float) -> bool:
+    """Whether each block's own difference, its jackknife pseudo-value, is wide and on one side."""
+    own = [difference - (len(shifts) - 1) * shift for shift in shifts]
+    margin = CLEAR * abs(reference)
+    return len(own) > 1 and (min(own) > margin or max(own) < -margin)

@@ -70,7 +70,7 @@ def _nature(signal: Signal) -> str:
     return " ".join(filter(None, words))
 
 
-def _at_size_of(dataset: Dataset, graph: Graph, spec: Spec) -> Graph:
+def at_size_of(dataset: Dataset, graph: Graph, spec: Spec) -> Graph:
     """The model for the data's present grid and rate. Its scales stay as they were learnt."""
     streams = {}
     for name, learnt in graph.data_streams.items():
@@ -133,7 +133,7 @@ def score_run(
     hardware = Hardware.choose(spec.train.device, options.precision)
     graph, weights = run.trained_graph(spec)
     dataset = dataset or open_run_data(run, spec)
-    graph = _at_size_of(dataset, graph, spec).to(hardware.device)
+    graph = at_size_of(dataset, graph, spec).to(hardware.device)
     horizon = graph.horizon if validation else options.horizon or graph.horizon
     samples = min(options.samples, VALIDATION_SAMPLES) if validation else options.samples
     samples = 1 if validation and not graph.stochastic else samples

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from vpcore.scoring.comparisons import NEGLIGIBLE
-from vpcore.scoring.tables import title
+from vpcore.scoring.tables import follow, parts, title
 
 COLLAPSED = 0.01
 """Nats a tick. A posterior this close to its prior tells the predictor nothing."""
@@ -14,6 +14,7 @@ Comparison = Mapping[str, Any]
 
 STANDINGS = {
     "worse": "is worse than the {} baseline",
+    "unproven": "is worse than the {} baseline in every block of clips, of which there are few",
     "equal": "is no better than the {} baseline, and no worse: a tie",
     "behind": "is no better than the {} baseline; it trails within the noise, a tie",
     "ahead": "leads the {} baseline only within the noise, a tie",
@@ -52,6 +53,8 @@ def _without_value(head: str, name: str, entry: Mapping[str, Any]) -> Iterator[s
 
 
 def _standing(comparison: Comparison, higher_is_better: bool) -> str:
+    if comparison["verdict"] == "worse" and comparison["within_noise"]:
+        return "unproven"
     if comparison["verdict"] != "tie":
         return str(comparison["verdict"])
     if abs(comparison["difference"]) <= NEGLIGIBLE * abs(comparison["theirs"]):
@@ -66,17 +69,24 @@ def _subject(name: str, comparison: Comparison) -> str:
 
 def _against_baselines(result: Mapping[str, Any], head: str) -> Iterator[str]:
     """One sentence for all metrics that stand alike against the same baseline."""
-    groups: dict[tuple[str, str, str], list[str]] = defaultdict(list)
+    groups: dict[str, dict[tuple[str, str], list[str]]] = defaultdict(dict)
     for name, whole in result["comparisons"][head].items():
-        for variable, own in whole.get("variables", {"": whole}).items():
+        for _, path in parts(name, result["scores"][head][name]):
+            own = follow(whole, path)
+            if not own or "variables" in own or "thresholds" in own:
+                continue  # its parts speak for it
             standing = _standing(own, result["metrics"][head][name]["higher_is_better"])
-            if standing in STANDINGS:
-                figures = f"{_subject(name, own)} {own['model']:.4g} against {own['theirs']:.4g}"
-                groups[variable, standing, own["baseline"]].append(figures)
-    for (variable, standing, baseline), listed in groups.items():
-        place = f"{head}, {variable}" if variable else head
-        how = STANDINGS[standing].format(title(baseline))
-        yield f"{place}: the forecast {how} ({'; '.join(listed)})."
+            if standing not in STANDINGS:
+                continue
+            part = dict(zip(path[::2], path[1::2], strict=True))
+            label = f"{name}>={part['thresholds']}" if "thresholds" in part else name
+            figures = f"{_subject(label, own)} {own['model']:.4g} against {own['theirs']:.4g}"
+            place = f"{head}, {part['variables']}" if "variables" in part else head
+            groups[place].setdefault((standing, own["baseline"]), []).append(figures)
+    for place, sentences in groups.items():
+        for (standing, baseline), listed in sentences.items():
+            how = STANDINGS[standing].format(title(baseline))
+            yield f"{place}: the forecast {how} ({'; '.join(listed)})."
 
 
 def summary(result: Mapping[str, Any]) -> str:
@@ -105,4 +115,6 @@ def _verdict(name: str, comparison: Comparison) -> str:
         percent = 100 * abs(comparison["relative"])
         side = f"{percent:,.0f}% {side}" if percent >= 1 else f"{percent:.1g}% {side}"
     outcome = OUTCOMES[comparison["verdict"]]
+    if comparison["within_noise"] and comparison["verdict"] != "tie":
+        outcome += ", on too few blocks of clips to be sure"
     return f"{outcome}: {subject} is {side} the best baseline, {baseline} ({figures})."

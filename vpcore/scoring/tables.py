@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from vpcore.errors import printable
 
 Scores = Mapping[str, Any]
-Path = tuple[str, ...]
+Keys = tuple[str, ...]
 """The keys that lead from a metric's entry to that of a variable or a threshold."""
 
 
@@ -45,19 +45,20 @@ def _csv(rows: Iterable[Sequence[object]]) -> str:
     return text.getvalue()
 
 
-def _parts(name: str, entry: Scores, path: Path = ()) -> Iterator[tuple[str, Path]]:
+def parts(name: str, entry: Scores, path: Keys = ()) -> Iterator[tuple[str, Keys]]:
     """An entry, then each of its several variables and thresholds, with a label and a path."""
     yield name, path
     variables, thresholds = entry.get("variables", {}), entry.get("thresholds", {})
     if len(variables) > 1:
         for variable, own in variables.items():
-            yield from _parts(f"{name}[{variable}]", own, (*path, "variables", variable))
+            yield from parts(f"{name}[{variable}]", own, (*path, "variables", variable))
     elif len(thresholds) > 1:
         for level in thresholds:
             yield f"{name}>={level}", (*path, "thresholds", level)
 
 
-def _follow(entry: Scores, path: Path) -> Scores:
+def follow(entry: Scores, path: Keys) -> Any:
+    """The table at the end of these keys; an empty one if there is none."""
     for key in path:
         entry = entry.get(key, {})
     return entry
@@ -72,8 +73,8 @@ def as_csv(result: Scores) -> str:
     for source, heads in sources(result).items():
         for head, metrics in heads.items():
             for name, whole in metrics.items():
-                for label, path in _parts(name, whole):
-                    entry = _follow(whole, path)
+                for label, path in parts(name, whole):
+                    entry = follow(whole, path)
                     per_step = [*entry["per_step"], *[None] * (count - len(entry["per_step"]))]
                     values = [*map(entry.get, columns), *per_step, entry.get("ensemble_mean")]
                     rows.append([source, head, label, *values])
@@ -84,11 +85,11 @@ def per_clip_csv(per_clip: Scores) -> str:
     """One row for each clip, source, head and metric."""
     statistics = ["mean", "best", "ensemble_mean"]
     columns = [
-        (source, head, label, _follow(whole, path))
+        (source, head, label, follow(whole, path))
         for source, heads in per_clip["scores"].items()
         for head, metrics in heads.items()
         for name, whole in metrics.items()
-        for label, path in _parts(name, whole)
+        for label, path in parts(name, whole)
     ]
     rows: list[list[object]] = [["clip", "name", "block", "source", "head", "metric", *statistics]]
     for row, clip in enumerate(per_clip["clips"]):
@@ -141,14 +142,14 @@ def as_table(result: Scores) -> Table:
     for head, metrics in result["scores"].items():
         for name, whole in metrics.items():
             about = result["metrics"][head][name]
-            for label, path in _parts(name, whole):
-                entry = _follow(whole, path)
+            for label, path in parts(name, whole):
+                entry = follow(whole, path)
                 if not path and len(set(about["variables"].values())) > 1:
                     continue  # a mean over different units says nothing
                 units = about["variables"][path[1]] if "variables" in path[:1] else about["units"]
                 interval = "" if entry["ci95"] is None else f" ± {entry['ci95']:.2g}"
                 others = [
-                    _follow(scores, (head, name, *path)).get(statistic)
+                    follow(scores, (head, name, *path)).get(statistic)
                     for _, scores, statistic in columns
                 ]
                 cells = [number(entry["mean"]) + interval, *map(number, others)]
