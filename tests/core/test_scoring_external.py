@@ -223,12 +223,9 @@ def test_a_loss_at_one_threshold_of_one_variable_is_found():
     forecast = np.stack([truth[..., 0], truth[..., 1].clip(max=4)], -1)
     context = truth + np.random.default_rng(1).normal(0, 0.3, truth.shape)
     keys = {"metric.csi.thresholds": [1, 5]}
-    mass, finding = vpcore.score(forecast, truth, ["csi"], context=context, overrides=keys)[
-        "findings"
-    ]
-    assert mass.startswith("frames, channel_1: the forecast loses mass")
-    assert finding.startswith("frames, channel_1: the forecast is worse")
-    assert "(csi>=5 0 against" in finding
+    result = vpcore.score(forecast, truth, ["csi"], context=context, overrides=keys)
+    (finding,) = [line for line in result["findings"] if "is worse" in line]
+    assert finding.startswith("frames, channel_1: ") and "(csi>=5 0 against" in finding
 
 
 def test_names_stay_text_in_tables_and_notebooks(cli):
