@@ -16,10 +16,13 @@ from scoring_helpers import numbers
 import vpcore
 from helpers import ROOT, TINY, drifting
 from vpcore.api.plugin_objects import load_plugins
+from vpcore.components import Batch, Dataset
 from vpcore.data import shuffled
 from vpcore.devices import ProcessGroup
 from vpcore.runs import Run
 from vpcore.scoring import paired_difference, score_run, stored_results
+from vpcore.signals import Signal
+from vpcore.testing import ContractError, check_dataset
 from vpcore_metrics.frechet import Frechet
 
 METRICS = {"eval.metrics": ["mse", "psnr", "ssim", "crps", "diversity", "spread_skill"]}
@@ -243,3 +246,23 @@ def test_scores_and_saved_forecasts_do_not_depend_on_the_number_of_processes(siz
         assert result["protocol"] == alone["protocol"]
     for file in Path("alone").iterdir():
         assert file.read_bytes() == Path("shared", file.name).read_bytes()
+
+
+def test_the_contract_of_data_sets_gives_a_static_stream_one_step():
+    class WithLand(Dataset):
+        steps = 1
+
+        def __init__(self, options, facts):
+            super().__init__(options, facts)
+            self.streams = {"land": Signal(shape=(2,), role="static"), "video": Signal(shape=(2,))}
+
+        def size(self, split, window):
+            return 2
+
+        def batch(self, split, indices, window):
+            video = torch.full((len(indices), window.length, 2), float(len(split)))
+            return Batch({"land": torch.ones(len(indices), self.steps, 2), "video": video})
+
+    check_dataset(WithLand)
+    with pytest.raises(ContractError, match="shapes: land"):
+        check_dataset(type("Repeated", (WithLand,), {"steps": 20}))

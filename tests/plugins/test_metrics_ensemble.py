@@ -7,7 +7,7 @@ import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scores.probability import crps_for_ensemble
-from scoring_helpers import metric
+from scoring_helpers import metric, scored
 
 from vpcore.signals import Signal
 
@@ -60,3 +60,9 @@ def test_gradients_agree_with_finite_differences(name, count):
     samples = torch.randn(count, *truth.shape, dtype=torch.float64, requires_grad=True)
     scorer = metric(name, POSE)
     assert torch.autograd.gradcheck(lambda x: scorer.score_ensemble(x, truth).value, samples)
+
+
+def test_a_pair_metric_is_the_mean_over_successive_pairs():
+    samples = torch.randn(5, 2, 3, *POSE.shape)
+    entry = scored(samples, samples[0], POSE, {"diversity": {}})["diversity"]
+    assert entry["mean"] == pytest.approx(samples.diff(dim=0).abs().mean().item())

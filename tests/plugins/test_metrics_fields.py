@@ -60,6 +60,9 @@ def test_contingency_scores_agree_with_pysteps(name):
         assert own["per_step"][1] == pytest.approx(wanted(forecast, level, last))
     assert list(entry["thresholds"]) == ["0.5", "2"]
     assert entry["mean"] == pytest.approx(np.mean([wanted(forecast, x) for x in (0.5, 2)]))
+    chosen = scored(forecast, truth, RAIN, {name: {**LEVELS, "threshold": 2.0}})[name]
+    assert chosen["thresholds"] == entry["thresholds"]
+    assert chosen["mean"] == pytest.approx(wanted(forecast, 2))
 
 
 @settings(max_examples=12)

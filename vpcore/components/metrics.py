@@ -62,7 +62,7 @@ class Metric(Component, ABC):
     unit: ClassVar[str] = ""
     """The units of its values, in which `{}` stands for the data's: `"{}²"` or `"dB"`."""
 
-    thresholds: Sequence[float] = ()
+    reported_thresholds: Sequence[float] = ()
     """With several, a score's last axis has an entry for each, and each is reported too."""
 
     def __init__(self, options: Any, signal: Signal) -> None:

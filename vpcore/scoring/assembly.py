@@ -127,15 +127,15 @@ def _identity(scorer: Scorer) -> dict[str, Any]:
         for head in scorer.signals
     }
 
-    def convention(metric: Metric) -> str:
-        by_area = metric.signal.latitudes and metric.weighs_by_area
+    def convention(head: str, metric: Metric) -> str:
+        by_area = scorer.signals[head].latitudes and metric.weighs_by_area
         return metric.convention + (" Cells are weighted by their area." if by_area else "")
 
     return {
         "shapes": {head: str(signal) for head, signal in scorer.signals.items()},
         "fingerprints": {head: hashlib.sha256(x).hexdigest()[:16] for head, x in digests.items()},
         "conventions": {
-            head: {name: convention(metric) for name, metric in own.items()}
+            head: {name: convention(head, metric) for name, metric in own.items()}
             for head, own in scorer.metrics.items()
         },
     }

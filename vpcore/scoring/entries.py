@@ -57,7 +57,7 @@ class Entries:
             return None
         parts: dict[str, dict[str, Key]] = {}
         if key.threshold is None:
-            labels = map(threshold_label, scorer.metric(key).thresholds)
+            labels = map(threshold_label, scorer.metric(key).reported_thresholds)
             parts["thresholds"] = {label: key._replace(threshold=label) for label in labels}
         if key.threshold is None and key.variable is None:
             names = (variable.name for variable in scorer.signals[key.head].variables)

@@ -219,8 +219,8 @@ class Scorer:
 def _thresholds(view: View) -> Iterator[tuple[str | None, slice]]:
     """The whole of a score's last axis, and if it has several thresholds, each by its label."""
     yield None, slice(None)
-    if len(view.metric.thresholds) > 1:
-        for index, level in enumerate(view.metric.thresholds):
+    if len(view.metric.reported_thresholds) > 1:
+        for index, level in enumerate(view.metric.reported_thresholds):
             yield threshold_label(level), slice(index, index + 1)
 
 

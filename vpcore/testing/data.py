@@ -113,9 +113,9 @@ def _check_clips(metric: Metric, samples: Tensor, target: Tensor) -> float:
             part.isfinite().all(),
             "finite: a score is not; perhaps for a perfect forecast, one sample or a missing value",
         )
-    if len(metric.thresholds) > 1:
+    if len(metric.reported_thresholds) > 1:
         require(
-            score.value.shape[2:] == (len(metric.thresholds),),
+            score.value.shape[2:] == (len(metric.reported_thresholds),),
             "shapes: scores need a last axis with one entry for each threshold",
         )
     alone = scored(samples[:, -1:, -1:], target[-1:, -1:])

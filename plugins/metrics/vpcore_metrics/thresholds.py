@@ -23,20 +23,19 @@ class ThresholdOptions:
     threshold: float | None = None
     """A value at or above this is an event. In the units of scores: 0 to 1 for pictures."""
     thresholds: tuple[float, ...] = ()
-    """Several of them. Each is reported, and the metric's own value is their mean."""
+    """Several, each reported. Without `threshold` the metric's value is their mean."""
     variable: str | None = None
     """The variable that the thresholds are for; by default all."""
 
     def __attrs_post_init__(self) -> None:
         if self.threshold is None and not self.thresholds:
             raise ValueError("threshold is missing. Add threshold = X, or thresholds = [X, Y].")
-        if self.threshold is not None and self.thresholds:
-            raise ValueError("has both threshold and thresholds. Set one of them to false or [].")
 
     @property
     def levels(self) -> list[float]:
         """All thresholds, each once."""
-        return list(dict.fromkeys(self.thresholds)) if self.threshold is None else [self.threshold]
+        first = [] if self.threshold is None else [self.threshold]
+        return list(dict.fromkeys([*first, *self.thresholds]))
 
 
 @attrs.frozen
@@ -59,7 +58,7 @@ class _Thresholded(CellMetric):
 
     def __init__(self, options: ThresholdOptions, signal: Signal) -> None:
         super().__init__(options, signal)
-        self.thresholds = options.levels
+        self.reported_thresholds = options.levels
         self.channels = slice(None)
         if options.variable:
             index = [variable.name for variable in signal.variables].index(options.variable)
@@ -81,14 +80,19 @@ class _Thresholded(CellMetric):
 
     @property
     def convention(self) -> str:
-        levels = ", ".join(f"{level:g}" for level in self.thresholds)
+        levels = ", ".join(f"{level:g}" for level in self.reported_thresholds)
         of = f" of {self.options.variable}" if self.options.variable else ""
-        several = " The value is the mean over these." if len(self.thresholds) > 1 else ""
+        which = "the mean over these" if self.options.threshold is None else "that at the first"
+        several = f" The value is {which}." if len(self.reported_thresholds) > 1 else ""
         return f"{super().convention} An event is a value{of} of {levels} or more.{several}"
+
+    def summarise(self, means: Tensor, weights: Tensor) -> Tensor:
+        counted = slice(None if self.options.threshold is None else 1)
+        return super().summarise(means[..., counted], weights[..., counted])
 
     def events(self, values: Tensor) -> list[Tensor]:
         """For each threshold, where it is reached."""
-        return [values[..., self.channels, :, :] >= level for level in self.thresholds]
+        return [values[..., self.channels, :, :] >= level for level in self.reported_thresholds]
 
     def prepare(self, target: Tensor) -> _Events:
         known = ~target[:, :, self.channels].isnan() if self.signal.missing else None
