@@ -147,7 +147,7 @@ def test_videos_and_folders_go_in_and_come_out(trained, cli):
     ("clip", "message"),
     [
         (CLIP[:2], "needs 5 frames"),
-        (CLIP[:, :8], r"takes \(time, 16, 16, 3\)"),
+        (CLIP[..., :2], r"takes \(time, 16, 16, 3\)"),
         (CLIP.astype(float), "floats from 0 to 1"),
         (CLIP * np.nan, "NaN"),
         ("nowhere.npy", "does not exist"),

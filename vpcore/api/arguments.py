@@ -4,11 +4,11 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 from torch import nn
 
-from vpcore.api.data_objects import data_path, is_copy
+from vpcore.api.data_objects import data_path, is_copy, layout_of_clips
 from vpcore.api.plugin_objects import PluginList, add_object, load_plugins
 from vpcore.discovery import Plugins
 from vpcore.errors import UserError, at
@@ -18,6 +18,7 @@ from vpcore.runs.migration import read_spec_file
 from vpcore.runs.provenance import versions
 from vpcore.spec import Document, Overrides, Spec, read_document, resolve
 from vpcore.spec.document import Origin, Table, assignments, plain, pop_parents
+from vpcore.spec_writer import fit_spec
 
 SpecLike = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -38,14 +39,17 @@ def read_spec(source: SpecLike, overrides: Overrides, plugins: Plugins, data: An
     else:
         raise UserError(f"a spec is a file, a preset's name or a dict, not {type(source).__name__}")
     overrides = named_overrides(overrides, plugins)
+    document = read_document(parents, plugins, read_spec_file)
+    document.lay(table, Origin("the spec", Path.cwd()))
+    document = document.overridden(overrides)
     if data is None:
-        document = read_document(parents, plugins, read_spec_file)
-        document.lay(table, Origin("the spec", Path.cwd()))
-        return resolve(document.overridden(overrides), plugins)
-    fit_spec = __import__("vpcore.spec_writer").spec_writer.fit_spec
-
-    own = Document(table).overridden(overrides).table
-    return resolve(fit_spec(data_path(data, plugins), parents, own, plugins), plugins)
+        return resolve(document, plugins)
+    path, own = data_path(data, plugins), [*table.items(), *overrides]
+    if ("data", "layout") not in document.origins and (layout := layout_of_clips(path)):
+        own.append(("data.layout", layout))
+    if any(key[:2] == ("data", "path") for key in Document().overridden(own).origins):
+        raise UserError("both data= and data.path are given. Leave one of them out.")
+    return resolve(fit_spec(path, parents, cast(Table, own), plugins), plugins)
 
 
 def named_overrides(overrides: Overrides, plugins: Plugins) -> list[tuple[str, Any]]:

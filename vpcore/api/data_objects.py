@@ -55,6 +55,19 @@ def is_copy(path: Path) -> bool:
     return FOLDER in path.parts
 
 
+def layout_of_clips(path: Path) -> str | None:
+    """`data.layout` for the copy of a `Dataset`, where only the place of the channels is open."""
+    files = path.rglob("clips-of-*.npy") if is_copy(path) else iter(())
+    if (file := next(files, None)) is None:
+        return None
+    match np.load(file, mmap_mode="r").shape[2:]:
+        case (_, last):
+            return "NTJD" if last in (2, 3) else "NTHW"
+        case (first, _, last):
+            return "NTHWC" if last <= 4 < first else "NTCHW"
+    return None
+
+
 def _save(data: Any, folder: Path, plugins: Plugins) -> Path:
     if isinstance(data, dict) and data and data.keys() <= set(SPLITS):
         for split, part in data.items():

@@ -34,6 +34,7 @@ from vpcore.runs.migration import FORMAT
 from vpcore.scoring import Result, score_forecasts, score_run
 from vpcore.scoring.evaluation import open_run_data
 from vpcore.spec import Overrides
+from vpcore.spec_writer import write_spec
 from vpcore.training import train_run
 from vpcore.training.launch import launch
 
@@ -47,8 +48,6 @@ def init(
     plugins: PluginList = (),
 ) -> list[str]:
     """Write a spec for a user's files, and a picture of them. Returns what was found."""
-    from vpcore.spec_writer import write_spec
-
     return write_spec(Path(data), Path(output), preset, overrides, load_plugins(plugins))
 
 
@@ -255,11 +254,17 @@ def model(
     return graph
 
 
-def report(*runs: RunLike, output: str | Path | None = None, plugins: PluginList = ()) -> Path:
+def report(
+    *runs: RunLike,
+    output: str | Path | None = None,
+    overrides: Overrides = (),
+    plugins: PluginList = (),
+) -> Path:
     """Write one self-contained HTML page, or with `.md`, `.tex` or `.csv` the table of scores.
 
     A sweep's folder stands for its runs. By default the page goes into a lone run's folder, or
-    else to `report.html`.
+    else to `report.html`. `overrides` can give `data.path`, for the pictures of a run whose data is
+    elsewhere.
     """
     from vpcore.reporting import write_report
 
@@ -267,7 +272,7 @@ def report(*runs: RunLike, output: str | Path | None = None, plugins: PluginList
     opened = list({run.path.resolve(): run for run in named}.values())
     is_lone_folder = len(opened) == 1 and not opened[0].packed
     path = Path(output or (opened[0].path if is_lone_folder else Path()) / REPORT)
-    write_report(opened, path)
+    write_report(opened, path, overrides=overrides)
     return path
 
 

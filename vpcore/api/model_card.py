@@ -8,7 +8,7 @@ from pathlib import Path
 from vpcore.errors import printable
 from vpcore.runs import Run
 from vpcore.scoring import stored_results
-from vpcore.scoring.results import as_table
+from vpcore.scoring.tables import as_table
 from vpcore.signals import Signal
 
 FRONT_MATTER = "---\nlibrary_name: vpcore\ntags: [forecasting]\n---"

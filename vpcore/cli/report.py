@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import vpcore
-from vpcore.cli.shared import plugin_option
+from vpcore.cli.shared import plugin_option, set_option
 from vpcore.progress import echo
 
 
@@ -18,6 +18,7 @@ from vpcore.progress import echo
     help="A .html file for the page; .md, .tex or .csv for the table alone. "
     "[default: report.html, in a lone run's folder]",
 )
+@set_option
 @plugin_option
 def command(runs: tuple[str, ...], **options: Any) -> None:
     """Write a page or a table about a run, several runs, or a sweep's folder."""

@@ -7,7 +7,7 @@ import click
 
 import vpcore
 from vpcore.cli.shared import plugin_option, set_option
-from vpcore.progress import echo
+from vpcore.progress import echo, say
 
 
 @click.command("sweep")
@@ -21,7 +21,9 @@ from vpcore.progress import echo
 def command(spec: str, output: str, **options: Any) -> None:
     """Train and test a run for each combination of values and each seed, or go on with that."""
     from vpcore.devices.allocator import keep_freed_memory
+    from vpcore.reporting import markdown_table
 
     keep_freed_memory()
     runs = vpcore.sweep(spec, output, **options)
-    echo(f"{len(runs):,} runs are done. Next: vpcore report {shlex.quote(output)} -o table.md")
+    echo(markdown_table(runs), end="")
+    say(f"For the page: vpcore report {shlex.quote(output)}")

@@ -26,6 +26,10 @@ def command(source: str | None, quiet: bool, **options: Any) -> None:
     run = vpcore.train(source, **options)
     if quiet or os.environ.get("RANK", "0") != "0":
         return
-    print_scores(next(r for r in stored_results(run) if r["protocol"]["split"] == "val"))
+    wanted = ("val", run.code_changes())
+    results = stored_results(run)
+    print_scores(
+        next(r for r in results if (r["protocol"]["split"], r["protocol"]["code"]) == wanted)
+    )
     echo(f"\nRun: {run.path}\nReport: {run.path / 'report.html'}")
     echo(f"Animation: {run.path / 'forecast.gif'}")
