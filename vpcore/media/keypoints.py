@@ -108,8 +108,9 @@ def read_coco(path: Path) -> Coco | None:
         categories = coco.get("categories") or ()
         skeleton = next((c["skeleton"] for c in categories if c.get("skeleton")), ())
         names = next((c["keypoints"] for c in categories if c.get("keypoints")), ())
-        first = min((min(bone) for bone in skeleton), default=1) > 0  # COCO counts from 1
-        bones = tuple((int(start - first), int(end - first)) for start, end in skeleton)
+        pairs = [(int(start), int(end)) for start, end in skeleton]
+        first = 0 if any(0 in pair for pair in pairs) else 1  # COCO counts from 1, some tools from 0
+        bones = tuple((start - first, end - first) for start, end in pairs)
         return Coco(people, bones, tuple(map(str, names)))
 
 

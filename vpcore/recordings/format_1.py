@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from vpcore.media import files
 from vpcore.recordings.identity import FrameSet
 from vpcore.recordings.ledger import Entry, pair_off, record
 from vpcore.recordings.parts import Part, hashes_of
@@ -55,7 +56,9 @@ def migrated(
         for split, first, last, start, stop in entries[name]["parts"]:
             frames = range(*stored.take([start, stop], mode="clip").tolist())
             division[split].append(Part(recording, range(first, last), frames))
-    current = record([r for r in recordings if r in known], division, FrameSet())
+    # Clips are listed in the order of the names that their files had then.
+    listed = sorted((r for r in recordings if r in known), key=lambda r: files.natural(known[r]))
+    current = record(listed, division, FrameSet())
     lost = {name: entries[name] for name in sorted(entries.keys() - known.values())}
     return current | {"splits": lost | current["splits"]}
 
