@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import struct
 from concurrent.futures import CancelledError
 from datetime import datetime, timedelta
@@ -15,6 +16,8 @@ import pytest
 import torch
 from PIL import Image
 
+import vpcore
+from helpers import ROOT
 from vpcore import UserError
 from vpcore.components import Window
 from vpcore.graph import units
@@ -398,3 +401,16 @@ def test_one_video_in_three_encodings_is_used_once(real_data):
         Path("data", path.name).symlink_to(path)
     facts = opened("data", size=(18, 32)).facts
     assert len(facts["splits"]) == 1 and len(facts["unused"]) == 2
+
+
+def test_a_run_from_format_1_weights_keeps_their_split_when_files_are_renumbered_and_resized():
+    shutil.copytree(ROOT / "tests/stored/format-1-videos", ".", dirs_exist_ok=True)
+    old = json.loads(Path("run/run.json").read_text())["facts"]["splits"]
+    Path("data").rename("old")
+    Path("data").mkdir()
+    for index in range(5):
+        Path(f"old/{index}.mp4").rename(f"data/{(index + 1) % 5}.mp4")
+    keys = {"train.start_from": "run", "data.size": [24, 24], "data.path": "data"}
+    new = vpcore.build("run/spec.toml", "new", overrides=keys).facts["splits"]
+    for index in range(5):
+        assert new[f"{(index + 1) % 5}.mp4"]["parts"][0][0] == old[f"{index}.mp4"]["parts"][0][0]

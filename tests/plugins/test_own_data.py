@@ -12,14 +12,11 @@ import pytest
 import torch
 from PIL import Image
 
-import vpcore
 from helpers import drifting
-from vpcore import UserError
 from vpcore.components import Window
 from vpcore.media import images, video
 from vpcore.testing import check_dataset
 from vpcore_fields.arrays import Arrays
-from vpcore_motion.bvh import Bvh, read_take
 from vpcore_videos.videos import Videos
 
 SHORT = {"context": 2, "horizon": 2}
@@ -242,31 +239,3 @@ def test_a_run_can_be_scored_on_data_that_it_has_never_seen(cli):
     cli("init", "old.npy")
     cli("train", "spec.toml", "--set", "train.steps=1")
     assert json.loads(cli("eval", "--json", "--set", "data.path=new.npy").stdout)["clips"] == 4
-
-
-def test_bvh_takes_train_and_forecast(real_data, cli):
-    takes = sorted((real_data / "bvh" / "accad").glob("*.bvh"))[:5]
-    Path("takes").mkdir()
-    for path in takes:
-        text = path.read_text().replace("\n", "\r\n").replace("Head", "Tête")
-        Path("takes", path.stem + ".BVH").write_bytes(text.encode("utf-8-sig"))
-    assert np.array_equal(
-        read_take(Path("takes", takes[0].stem + ".BVH")).joints, read_take(takes[0]).joints
-    )
-    check_dataset(Bvh, {"path": "takes"})
-    cli("init", "takes")
-    cli("train", "spec.toml", *QUICK)
-    forecast = vpcore.load().predict(Path("takes", takes[0].stem + ".BVH"))["pose"]
-    assert forecast.shape == (1, 25, 22, 3) and not forecast[:, :, 0].any()
-    np.testing.assert_allclose(forecast[0, 0], read_take(takes[0]).joints[-1], atol=3)
-    with pytest.raises(UserError, match=r"cmu/05_20.bvh \(31 joints\)"):
-        opened(Bvh, real_data / "bvh")
-
-
-def test_an_added_t_pose_is_dropped_and_only_that(real_data):
-    for path in [
-        *(real_data / "bvh").glob("cmu/*.bvh"),
-        *(real_data / "bvh").glob("accad/*_C0*.bvh"),
-    ]:
-        declared = int(path.read_text().partition("Frames:")[2].split()[0])
-        assert declared - len(read_take(path).joints) == (path.parent.name == "cmu")

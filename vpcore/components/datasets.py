@@ -72,6 +72,8 @@ class Batch:
     different blocks to be independent. By default each clip is its own."""
     phases: Sequence[int] = ()
     """For each clip, where its first frame lies in its signal's `cycle`, in frames."""
+    fps: Sequence[float | None] = ()
+    """For each clip, its recording's own rate, if that is not always the signal's."""
 
 
 @attrs.frozen

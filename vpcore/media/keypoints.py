@@ -109,7 +109,9 @@ def read_coco(path: Path) -> Coco | None:
         skeleton = next((c["skeleton"] for c in categories if c.get("skeleton")), ())
         names = next((c["keypoints"] for c in categories if c.get("keypoints")), ())
         pairs = [(int(start), int(end)) for start, end in skeleton]
-        first = 0 if any(0 in pair for pair in pairs) else 1  # COCO counts from 1, some tools from 0
+        first = (
+            0 if any(0 in pair for pair in pairs) else 1
+        )  # COCO counts from 1, some tools from 0
         bones = tuple((start - first, end - first) for start, end in pairs)
         return Coco(people, bones, tuple(map(str, names)))
 

@@ -32,6 +32,8 @@ class Recording:
     """The time from one step to the next, in that unit. By default, the usual one."""
     dated: bool = attrs.field(default=False, kw_only=True)
     """Whether all recordings' stamps are on one calendar. The latest ones are then held out."""
+    fps: float | None = attrs.field(default=None, kw_only=True)
+    """Its own steps a second, if those are not its signal's."""
     phases: np.ndarray | None = attrs.field(default=None, kw_only=True)
     """Where each step lies in its signal's cycle, if `stamps` do not tell, as with leap days."""
     hashes: np.ndarray | None = attrs.field(default=None, kw_only=True)

@@ -187,6 +187,7 @@ class Recorded(Dataset):
             [cut.recording.categories for cut in cuts],
             [_block_name(cut, block) for cut in cuts],
             [cut.recording.phase(cut.start, self.cycle) for cut in cuts] if self.cycle else (),
+            [cut.recording.fps for cut in cuts] if any(cut.recording.fps for cut in cuts) else (),
         )
 
 
