@@ -158,3 +158,20 @@ def test_sixteen_bit_frames_come_back_as_such():
     values = np.float32([0, 300.4, 4095, 65535]).reshape(1, 1, 2, 2, 1)
     Forecast({"frames": values}, {"frames": [1]}, {"frames": signal}, None).save("out")
     assert np.asarray(Image.open("out/frames_0001.png")).tolist() == [[0, 300], [4095, 65535]]
+
+
+def test_an_input_comes_from_its_own_file(cli):
+    actions = np.random.default_rng(0).normal(size=(6, 12, 2)).astype(np.float32)
+    keys = {"data": {"use": "arrays", "actions": ["actions"]}, "train.steps": 1}
+    keys["predictor.model.from"] = ["video", "actions"]
+    np.savez("data.npz", frames=drifting(), actions=actions)
+    run = vpcore.train(TINY["convlstm"], "run", data="data.npz", overrides=keys)
+    clip = drifting(1, 5)[0]
+    np.save("clip.npy", clip)
+    np.save("plan.npy", actions[0])
+    command = ["predict", "run", "clip.npy", "-o", "out.npz"]
+    assert "--input actions=FILE" in cli(*command, code=2).stderr
+    assert "NAME=FILE" in cli(*command, "--input", "plan.npy", code=2).stderr
+    cli(*command, "--input", "actions=plan.npy")
+    wanted = vpcore.load(run).predict(clip, inputs={"actions": actions[0]})["frames"]
+    np.testing.assert_array_equal(np.load("out.npz")["frames"], wanted)

@@ -164,6 +164,13 @@ def test_a_plain_module_is_trained_as_a_copy_and_forecasts_as_it_does_alone():
     np.testing.assert_allclose(found[:, :2], wanted.clamp(0, 1), atol=1e-5)
 
 
+def test_another_module_of_the_same_class_is_another_run():
+    nets = [nn.Conv3d(3, 2, 3, padding=1, padding_mode=mode) for mode in ("zeros", "circular")]
+    first = vpcore.train(own(nets[0]), data=CLIPS)
+    assert vpcore.build(own(copy.deepcopy(nets[0])), data=CLIPS).path == first.path
+    assert vpcore.build(own(nets[1]), data=CLIPS).path != first.path
+
+
 def test_a_module_that_does_not_fit_gets_a_message():
     with pytest.raises(UserError, match=r"data\.horizon"):
         vpcore.build(own(nn.Identity()), data=CLIPS)

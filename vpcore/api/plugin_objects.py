@@ -3,7 +3,8 @@
 import copy
 import inspect
 import os
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from types import ModuleType
 from typing import Any
@@ -55,11 +56,11 @@ def add_object(plugins: Plugins, item: Any) -> str:
             raise UserError(f"two different objects are named {name}. Give each its own class.")
         return name
     plugins.objects[name] = item
-    version = code_hash(text.encode() for text in _sources(owner))
+    version = _version(_sources(owner))
     if isinstance(item, type) and issubclass(item, Component):
         plugins.add_component(_kind(item), name, item, version)
     elif isinstance(owner, type) and issubclass(owner, nn.Module):
-        plugins.add_component("predictor", name, _predictor(item), version)
+        plugins.add_component("predictor", name, _predictor(item), _version(_structure(item)))
     elif not any(attribute.startswith("vpcore_") for attribute in dir(item)):
         raise UserError(
             f"{name} is no plugin. Give a file, a component's class, an nn.Module, or a module or "
@@ -76,6 +77,33 @@ def _kind(cls: type) -> str:
             return kind
     bases = ", ".join(base.__name__ for base in _KINDS)
     raise UserError(f"{cls.__name__} must be a subclass of one of: {bases}")
+
+
+def _version(texts: Iterable[str]) -> str:
+    return code_hash(text.encode(errors="backslashreplace") for text in texts)
+
+
+def _structure(module: nn.Module | type[nn.Module]) -> Iterator[str]:
+    """What tells two modules of one class apart, other than their weights: layers and settings."""
+    if isinstance(module, type):
+        try:
+            inspect.signature(module).bind()
+        except TypeError:
+            name = module.__name__
+            raise UserError(f"{name} takes arguments. Give an instance: {name}(...)") from None
+        with torch.random.fork_rng(devices=[]):
+            module = module()
+    for name, layer in module.named_modules():
+        cls = type(layer)
+        yield f"{name}: {cls.__name__}"
+        yield str({key: tuple(x.shape) for key, x in layer.named_parameters(recurse=False)})
+        if cls.__module__.startswith("torch."):
+            yield re.sub(r" at 0x\w+", "", layer.extra_repr())
+            continue
+        yield from _sources(cls)
+        for key, value in sorted(vars(layer).items()):
+            if isinstance(value, int | float | str) and key != "training" and key[0] != "_":
+                yield f"{key} = {value!r}"
 
 
 def _sources(owner: type | ModuleType) -> Iterator[str]:
@@ -103,11 +131,6 @@ class ModulePredictor(DirectPredictor):
         if isinstance(prototype, nn.Module):
             # The default device is "meta" while a spec is being checked.
             return copy.deepcopy(prototype).to(torch.get_default_device())
-        try:
-            inspect.signature(prototype).bind()
-        except TypeError:
-            name = prototype.__name__
-            raise UserError(f"{name} takes arguments. Give an instance: {name}(...)") from None
         return prototype()
 
     def forecast(self, context: Tensor, steps: int) -> Tensor:

@@ -172,12 +172,15 @@ def _default_places(name: str) -> Iterator[Path]:
     yield from (Path("runs", f"{name}-{number}") for number in count(2))
 
 
-def check_spec(path: Path, spec: Spec, facts: Mapping[str, Any] | None = None) -> Run:
+def check_spec(
+    path: Path, spec: Spec, facts: Mapping[str, Any] | None = None, dataset: Dataset | None = None
+) -> Run:
     """Check the graph and the data, and return the run that `path` would hold, unwritten.
 
     `facts` are those of a run that has started. Without them, the data is divided anew.
+    `dataset` is the spec's, if it is open already.
     """
-    dataset = open_dataset(spec, _inherited_facts(spec) if facts is None else facts)
+    dataset = dataset or open_dataset(spec, _inherited_facts(spec) if facts is None else facts)
     graph = outline(spec, dataset.streams)
     _check_memory(graph)
     _check_metrics(spec, graph)
