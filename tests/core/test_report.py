@@ -253,3 +253,32 @@ def test_a_report_replaces_no_file_of_the_user_s(trained, cli, name):
     Path(name).write_text("mine")
     assert name in cli("report", trained.path, "-o", name, code=2).output
     assert Path(name).read_text() == "mine"
+
+
+def test_a_field_s_page_has_each_variable_with_its_units_and_real_lead_times(browse):
+    import xarray as xr
+
+    noise = np.random.default_rng(0).random((2, 60, 8, 8))
+    noise[:, :, 0] = np.nan  # the southernmost row
+    dims = ("time", "lat", "lon")
+    variables = {
+        "rain": (dims, 20 * noise[0] ** 8, {"units": "mm h-1"}),
+        "t2m": (dims, 270 + 20 * noise[1], {"units": "K"}),
+    }
+    coords = {
+        "time": np.datetime64("2020-01-01", "ns") + np.arange(60) * np.timedelta64(10, "m"),
+        "lat": ("lat", np.arange(40.0, 48), {"units": "degrees_north"}),
+        "lon": ("lon", np.arange(8.0), {"units": "degrees_east"}),
+    }
+    xr.Dataset(variables, coords).to_netcdf("field.nc")
+    keys = {"data.context": 3, "data.horizon": 2, "eval.metrics": ["mae"], "eval.samples": 2}
+    vpcore.init("field.nc", overrides=keys | {"train.steps": 1, "train.batch_size": 2})
+    page = browse(vpcore.train("spec.toml").path / "report.html")
+    player = page.locator(".player").first
+    assert player.locator("h3").all_inner_texts() == ["rain", "t2m"]
+    assert player.locator(".units").all_inner_texts() == ["mm h-1", "K"]
+    assert player.locator("output").inner_text() == "+20 min"
+    assert "mae of t2m\nK · lower is better" in page.locator("table").first.inner_text()
+    for frame in player.locator(".strip").last.locator(".frame:visible").all():
+        colourfulness = np.ptp(pixels(frame), axis=2)
+        assert colourfulness[-8:].max() < 10 < colourfulness[:8].mean()

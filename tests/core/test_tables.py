@@ -117,6 +117,12 @@ def test_runs_on_other_clips_get_a_table_and_a_winner_of_their_own(grid):
     assert "different protocols" in text and "horizon: 2 in" in text
 
 
+def test_beside_a_run_without_test_scores_all_show_validation(grid):
+    untested = shutil.copytree(grid / "1e-06-0", "untested", ignore=shutil.ignore_patterns("test*"))
+    text = vpcore.report(grid / "0.02-0", untested, output="table.md").read_text(encoding="utf-8")
+    assert "validation clips" in text and "no test scores for untested" in text
+
+
 def test_a_table_needs_scores(cli):
     run = vpcore.build(TINY["convlstm"])
     assert "vpcore eval" in cli("report", run.path, "-o", "table.md", code=2).output

@@ -65,7 +65,7 @@ class ColourScale:
             return cls("rain", 0.0 if low < 0 < high else low, high, knee)
         is_rain = re.search(_RAIN_NAMES, names) or re.fullmatch(_RAIN_UNITS, units)
         if is_rain and high > 0 and not named_signed:
-            return cls("rain", 0.0, high, knee or high / 200)
+            return cls("rain", 0.0, high, min(knee or high, high / 200))
         if not named_signed and ("temperature" in names or re.fullmatch(_TEMPERATURE_UNITS, units)):
             return cls("RdYlBu_r", low, high, knee)
         # A little noise below zero does not make a quantity signed.

@@ -114,9 +114,6 @@ def render(
     return tiled([[panel.render(values, zoom, under) for panel in panels(signal)]])
 
 
-draw = render
-
-
 def fitting_zoom(signal: Signal, side: int, *, shrink: bool = True) -> float:
     """The zoom that gives a step about the area of a square. It enlarges by whole factors."""
     zoom = side / math.sqrt(math.prod(signal.size or (POSE_SIDE, POSE_SIDE)))

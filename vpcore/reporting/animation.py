@@ -8,7 +8,7 @@ from PIL import Image
 
 from vpcore.atomic import replacing
 from vpcore.media.lead_times import lead_time
-from vpcore.media.sheets import Grid, sheet
+from vpcore.media.sheets import PAPER, Grid, sheet
 from vpcore.reporting.examples import Example, HeadExample
 
 MAX_STEPS = 40
@@ -32,7 +32,7 @@ class Animation:
         future = range(horizon, 0, -(1 + (horizon - 1) // MAX_STEPS))[::-1]
         for tick in (*past, *future):
             grids = [_grid(example, head, tick) for head in example.heads]
-            self.frames.append(sheet(grids, example.name, side=SIDE).quantize())
+            self.frames.append(_quantized(sheet(grids, example.name, side=SIDE)))
         self.durations += [CONTEXT_MS] * len(past)
         self.durations += [max(CONTEXT_MS, min(500, FUTURE_MS // len(future)))] * len(future)
         self.durations[-1] += HOLD_MS
@@ -42,6 +42,14 @@ class Animation:
         first, *rest = self.frames
         with replacing(path) as draft:
             first.save(draft, "GIF", append_images=rest, duration=self.durations, loop=0)
+
+
+def _quantized(frame: Image.Image) -> Image.Image:
+    """With a palette in which the paper stays white, so that it does not flicker."""
+    frame = frame.quantize()
+    palette, paper = frame.getpalette() or [], 3 * int(np.asarray(frame)[0, 0])
+    frame.putpalette([*palette[:paper], *PAPER, *palette[paper + 3 :]])
+    return frame
 
 
 def _grid(example: Example, head: HeadExample, tick: int) -> Grid:

@@ -26,7 +26,7 @@ class Answer(NamedTuple):
 
 
 def answer(contest: Contest, *, named: bool) -> Answer:
-    """Judge by the first metric that ranks, each forecaster at the better of its two forms.
+    """Judge by the first metric that ranks, each method at the better of its two forms.
 
     With `named`, a lone variant goes by its name, since the page has others.
     """
@@ -36,23 +36,23 @@ def answer(contest: Contest, *, named: bool) -> Answer:
         if models:
             break
     else:
-        why = "has no value" if ranking else "is in eval.metrics"
+        why = "has a value, and the findings say why" if ranking else "is in eval.metrics"
         return Answer("none", "There is no verdict.", [f"No score that ranks {why}."], {})
     winner, baseline = models[0], _best_baseline(contest, measure)
     tone = _tone(winner, baseline)
     verdicts: dict[Tone, list[str]] = {}
     for other in ranking:
-        own = _tone(best_cell(winner.forecaster, other), _best_baseline(contest, other))
+        own = _tone(best_cell(winner.method, other), _best_baseline(contest, other))
         name = other.name if other.head == measure.head else f"{other.name} ({other.head})"
         if own != "none":
             verdicts.setdefault(own, []).append(name)
-    details = [_numbers(winner, baseline)]
+    details = [_numbers(winner, baseline, tone)]
     if baseline is None:
         against = f"{measure.name} is {_value(winner)}, and no baseline has this score"
     else:
         against = f"{measure.name} is {_gap(winner, baseline)} the best baseline, "
-        against += baseline.forecaster.label
-        against += ", which is within the noise" if tone == "tie" and len(models) > 1 else ""
+        against += baseline.method.label
+        against += ", within the noise" if tone == "tie" else ""
     if len(models) > 1:
         headline = _headline_of_several(models, tone, against)
         details.append(_runner_up(models[0], models[1]))
@@ -74,6 +74,10 @@ def _best_baseline(contest: Contest, measure: Measure) -> Cell | None:
 def _tone(model: Cell, baseline: Cell | None) -> Tone:
     if baseline is None or model.value is None:
         return "none"
+    first, *other_seeds = model.method.results
+    if not other_seeds and (stored := model.measure.entry(first["comparisons"])):
+        verdict: Tone = stored["verdict"]  # as `vpcore eval` has printed it
+        return verdict
     if is_level(model, baseline):
         return "tie"
     return "better" if ranked([model, baseline])[0] is model else "worse"
@@ -100,19 +104,24 @@ def _runner_up(first: Cell, second: Cell) -> str:
     return f"Its {first.measure.name} is {gap} the next run, {_name(second)}, {noise}."
 
 
-def _numbers(model: Cell, baseline: Cell | None) -> str:
-    result = model.forecaster.results[0]
+def _numbers(model: Cell, baseline: Cell | None, tone: Tone) -> str:
+    result = model.method.results[0]
     pooled = model.statistic == "ensemble_mean"
     who = f"The mean of its {result['samples']} samples" if pooled else "It"
-    theirs = f" against {_value(baseline)} for {baseline.forecaster.label}" if baseline else ""
-    untested = baseline is not None and is_level(model, baseline) is None
-    doubt = " That could not be tested against the noise." if untested else ""
+    theirs = f" against {_value(baseline)} for {baseline.method.label}" if baseline else ""
+    level, doubt = is_level(model, baseline) if baseline else False, ""
+    if level is None:
+        doubt = " That could not be tested against the noise."
+    elif level and tone != "tie":
+        doubt = (
+            " The gap is there in each recording or block of time, but they are too few to be sure."
+        )
     return f"{who} scores {_value(model)}{theirs}; {model.measure.goal}.{doubt}"
 
 
 def _name(cell: Cell) -> str:
     """A name that would fill the headline loses its middle."""
-    name, half = cell.forecaster.label, MAX_NAME // 2
+    name, half = cell.method.label, MAX_NAME // 2
     return name if len(name) <= MAX_NAME else f"{name[:half]}…{name[-half:]}"
 
 

@@ -11,8 +11,8 @@ from vpcore.reporting.plots import Chart, Line, plot
 from vpcore.reporting.protocols import frame_rate
 from vpcore.reporting.scoreboard import (
     Contest,
-    Forecaster,
     Measure,
+    Method,
     Statistic,
     is_ensemble,
     measures,
@@ -35,7 +35,8 @@ def horizon_charts(contest: Contest, *, named: bool) -> Iterator[Chart]:
     variables = [m for m in measures(contest.results, parts=True) if not m.threshold]
     counts: Counter[str] = Counter()
     first_head = next(iter(contest.results[0]["scores"]))
-    for measure in [*measures(contest.results), *variables]:
+    candidates = [*measures(contest.results), *variables]
+    for measure in sorted(candidates, key=lambda measure: measure.higher_is_better is None):
         has_room = counts[measure.head] < MAX_CHARTS[0 if measure.head == first_head else 1]
         if has_room and (chart := _horizon_chart(contest, measure, named=named)):
             counts[measure.head] += 1
@@ -68,10 +69,10 @@ def _horizon_chart(contest: Contest, measure: Measure, *, named: bool) -> Chart 
     return plot(title, lines, x_label, units=measure.units, subtitle=measure.goal)
 
 
-def _steps(forecaster: Forecaster, measure: Measure, statistic: Statistic = "mean") -> list[float]:
+def _steps(method: Method, measure: Measure, statistic: Statistic = "mean") -> list[float]:
     """The score at each step, averaged over seeds; empty if there is none."""
     key = "per_step" if statistic == "mean" else f"{statistic}_per_step"
-    seeds = [entry.get(key) for entry in forecaster.entries(measure)]
+    seeds = [entry.get(key) for entry in method.entries(measure)]
     return np.array(seeds, float).mean(0).tolist() if all(seeds) else []
 
 

@@ -15,9 +15,11 @@ from vpcore.devices import Hardware
 from vpcore.graph import Graph, Noise, units
 from vpcore.runs import Run
 from vpcore.scoring import Result
-from vpcore.scoring.evaluation import open_run_data
+from vpcore.scoring.batches import Schedule
+from vpcore.scoring.capacity import cpu_capacity, scoring_on
+from vpcore.scoring.evaluation import at_size_of, open_run_data
 from vpcore.scoring.samples import RunningMean
-from vpcore.scoring.scorer import draw, make_metrics
+from vpcore.scoring.scorer import make_metrics, sample_forecasts
 from vpcore.scoring.tally import summarised, weighted_sums
 from vpcore.signals import Signal
 from vpcore.spec import Overrides
@@ -67,7 +69,7 @@ class Example:
 
 
 def forecast_examples(run: Run, result: Result | None, overrides: Overrides) -> Iterator[Example]:
-    """The first, middle and last clip of the scored split, so none is picked for looking good.
+    """The first clips of the scored split, so none is picked for looking good.
 
     They come one at a time, since the samples of large frames fill much memory.
     """
@@ -76,8 +78,9 @@ def forecast_examples(run: Run, result: Result | None, overrides: Overrides) -> 
     weights = protocol.get("weights") or spec.eval.weights
     spec = attrs.evolve(spec, eval=attrs.evolve(spec.eval, weights=weights))
     hardware = Hardware.choose(spec.train.device, spec.eval.precision)
-    graph = run.trained_graph(spec)[0].to(hardware.device)
-    forecaster = _Forecaster(
+    graph, dataset = run.trained_graph(spec)[0], open_run_data(run, spec)
+    graph = at_size_of(dataset, graph, spec).to(hardware.device)
+    sampler = _Sampler(
         graph,
         hardware,
         protocol.get("horizon", graph.horizon),
@@ -86,27 +89,29 @@ def forecast_examples(run: Run, result: Result | None, overrides: Overrides) -> 
         make_metrics(spec, graph, validation=True),
     )
     split = protocol.get("split", "val")
-    clips = Clips(open_run_data(run, spec), split, graph.window(forecaster.horizon))
-    for index in dict.fromkeys(np.linspace(0, clips.size - 1, CLIPS).astype(int).tolist()):
+    clips = Clips(dataset, split, graph.window(sampler.horizon))
+    for index in range(min(CLIPS, clips.size)):
         batch = move(clips.batch([index]), hardware.device)
         noise = Noise.of(protocol.get("seed", spec.eval.seed), 0, [index]).to(hardware.device)
         source, context = graph.topology.inputs[0], graph.topology.context
         signal = graph.streams[source]
         frames = _array(units.as_scored(batch.streams[source], signal))
+        with scoring_on(hardware):
+            heads = sampler.heads(batch, noise)
         yield Example(
             batch.names[0] if batch.names else f"{split} clip {index}",
             hashlib.sha256(frames[context - 1].tobytes()).hexdigest(),
             context,
             signal.fps,
             spec.data.options.stride,
-            forecaster.heads(batch, noise),
+            heads,
             frames,
             signal,
         )
 
 
 @attrs.frozen
-class _Forecaster:
+class _Sampler:
     graph: Graph
     hardware: Hardware
     horizon: int
@@ -155,7 +160,9 @@ class _Forecaster:
         self, batch: Batch, noise: Noise, samples: int, *, posterior: bool = False
     ) -> Iterator[Mapping[str, Tensor]]:
         request = self.graph.request(self.horizon, posterior=posterior)
-        return draw(self.graph, self.hardware, batch, request, noise, samples, self.batch_size)
+        size = Schedule.of(self.graph, self.horizon, 1).forecast_bytes()
+        rows = cpu_capacity(self.batch_size, size, 1).rows
+        return sample_forecasts(self.graph, self.hardware, batch, request, noise, samples, rows)
 
     def _ranking(self, head: str) -> tuple[str, Metric] | None:
         """The metric that picks the best sample, where the scores have a best of N."""

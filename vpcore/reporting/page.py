@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import jinja2
 from markupsafe import Markup
 
-from vpcore.errors import UserError, printable
+from vpcore.errors import UserError, printable, some
 from vpcore.media.colours import ColourScale
 from vpcore.progress import say
 from vpcore.reporting import charts, diagram, plots
@@ -17,7 +17,7 @@ from vpcore.reporting.players import FIRST_STRIPS, Players
 from vpcore.reporting.protocols import differences
 from vpcore.reporting.scoreboard import Contest, contests
 from vpcore.reporting.tables import Comparison, detail
-from vpcore.reporting.variants import Variant
+from vpcore.reporting.variants import Variant, split_notice
 from vpcore.runs.layout import SPEC
 from vpcore.scoring import Result
 from vpcore.scoring.tables import title
@@ -55,6 +55,7 @@ def render_page(
         contests=found,
         answer=answer(found[0], named=len(variants) > 1) if found else None,
         differences=list(differences(results)) if results else [],
+        split_notice=split_notice(variants),
         glossary=_glossary(list(results.values())),
         players=list(players.by_clip.values()),
         absences=absences,
@@ -107,7 +108,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"colour": _colour, "gradient": _gradient}
+    environment.filters |= {"colour": _colour, "gradient": _gradient, "some": some}
     environment.globals |= {
         "comparison": Comparison.of,
         "detail": lambda variant: detail(Contest([variant])),

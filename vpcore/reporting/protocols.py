@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from math import isclose
 
+from vpcore.errors import some
 from vpcore.media.lead_times import duration
 from vpcore.scoring import Result
 
@@ -61,18 +62,21 @@ def differences(results: Mapping[str, Result]) -> Iterator[str]:
         own |= {f"shape of {head}": shape for head, shape in protocol["shapes"].items()}
         for fact, value in own.items():
             facts[fact][str(value)].append(name)
-    for fact, values in facts.items():
-        if len(values) > 1:
-            parts = (f"{value} in {', '.join(names)}" for value, names in values.items())
-            yield f"{fact}: {'; '.join(parts)}"
+    differing = {fact: values for fact, values in facts.items() if len(values) > 1}
+    for fact, values in differing.items():
+        parts = (f"{value} in {some(names, 3)}" for value, names in values.items())
+        yield f"{fact}: {'; '.join(parts)}"
+    explained = differing.keys() - {"samples", "eval.seed", "precision"}
     (first_name, first), *others = results.items()
     for name, result in others:
-        for head in [head for head in first["scores"] if head in result["scores"]]:
-            if metrics := _other_conventions(first, result, head):
-                yield f"{', '.join(metrics)}: defined otherwise in {name} than in {first_name}"
-            if not _same_truth(first, result, head):
-                yield f"clips: {name} was scored on other frames than {first_name}"
-                break
+        heads = [head for head in first["scores"] if head in result["scores"]]
+        metrics = {metric for head in heads for metric in _other_conventions(first, result, head)}
+        if metrics:
+            yield f"{some(sorted(metrics))}: defined otherwise in {name} than in {first_name}"
+        if not heads:
+            yield f"heads: {name} has none of those of {first_name}"
+        elif not explained and not all(_same_truth(first, result, head) for head in heads):
+            yield f"clips: {name} was scored on other frames than {first_name}"
 
 
 def frame_rate(result: Result, head: str) -> float | None:

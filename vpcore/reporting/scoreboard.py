@@ -60,7 +60,7 @@ class Measure:
 
 
 @attrs.frozen(eq=False)
-class Forecaster:
+class Method:
     """What made some forecasts: a variant's model or its posterior, or a baseline."""
 
     label: str
@@ -103,7 +103,7 @@ class Forecaster:
 class Cell:
     """One number of a table."""
 
-    forecaster: Forecaster
+    method: Method
     measure: Measure
     statistic: Statistic
     value: float | None
@@ -143,13 +143,13 @@ def is_level(first: Cell, second: Cell) -> bool | None:
     if measure.threshold:
         return None
     difference = paired_difference(
-        first.forecaster.results,
-        second.forecaster.results,
+        first.method.results,
+        second.method.results,
         measure.head,
         measure.metric,
         statistic=(first.statistic, second.statistic),
         variable=measure.variable,
-        sources=(first.forecaster.source, second.forecaster.source),
+        sources=(first.method.source, second.method.source),
     )
     if difference is None or (difference.ci95 is None and not difference.within_noise):
         return None
@@ -163,7 +163,7 @@ def ranked(cells: Sequence[Cell]) -> list[Cell]:
         return []
     sign = -1 if known[0].measure.higher_is_better else 1
     # At equal scores a baseline goes first: a model that only matches it has not won.
-    return sorted(known, key=lambda x: (sign * (x.value or 0), not x.forecaster.is_baseline))
+    return sorted(known, key=lambda x: (sign * (x.value or 0), not x.method.is_baseline))
 
 
 def mark_winner(cells: Sequence[Cell]) -> None:
@@ -173,8 +173,8 @@ def mark_winner(cells: Sequence[Cell]) -> None:
         order[0].is_best = True
         for cell in order[1:]:
             cell.within_noise = is_level(cell, order[0])
-    runs = [cell for cell in order if not cell.forecaster.is_baseline]
-    if len({cell.forecaster for cell in runs}) > 1 and not runs[0].is_best:
+    runs = [cell for cell in order if not cell.method.is_baseline]
+    if len({cell.method for cell in runs}) > 1 and not runs[0].is_best:
         runs[0].is_best_run = True
         for cell in runs[1:]:
             cell.level_with_best_run = bool(is_level(cell, runs[0]))
@@ -183,7 +183,7 @@ def mark_winner(cells: Sequence[Cell]) -> None:
 def measures(results: Sequence[Result], *, parts: bool = False) -> list[Measure]:
     """Each head's metrics; or with `parts`, their scores for each variable and threshold.
 
-    A mean over different units says nothing, so there each variable counts as a metric.
+    A mean over variables says little unless they share a unit, so else each counts as a metric.
     """
     found: list[Measure] = []
     for result in results:
@@ -192,8 +192,9 @@ def measures(results: Sequence[Result], *, parts: bool = False) -> list[Measure]
                 whole = Measure(head, metric, about=result["metrics"][head][metric])
                 own = list(_parts(whole, entry))
                 main = [whole]
-                if len(set(whole.about["variables"].values())) > 1 and own:
-                    main = [part for part in own if not part.threshold]
+                units = set(whole.about["variables"].values())
+                if len(units) > 1 or "" in units:
+                    main = [part for part in own if not part.threshold] or main
                 found += [part for part in own if part not in main] if parts else main
     return list(dict.fromkeys(found))
 
@@ -231,19 +232,19 @@ class Contest:
         return describe(self.results[0])
 
     @property
-    def models(self) -> list[Forecaster]:
+    def models(self) -> list[Method]:
         """One for each variant."""
-        return [Forecaster(v.label, v.results, variant=v) for v in self.variants]
+        return [Method(v.label, v.results, variant=v) for v in self.variants]
 
     @property
-    def baselines(self) -> list[Forecaster]:
+    def baselines(self) -> list[Method]:
         """Each as the run with the most scores for it has stored it."""
         found = []
         for name in dict.fromkeys(name for result in self.results for name in result["baselines"]):
             counts = [sum(map(len, x["baselines"].get(name, {}).values())) for x in self.results]
             if max(counts):
                 fullest = self.results[counts.index(max(counts))]
-                found.append(Forecaster(title(name), [fullest], name))
+                found.append(Method(title(name), [fullest], name))
         return found
 
 

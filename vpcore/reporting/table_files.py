@@ -129,9 +129,8 @@ def as_csv(tables: Sequence[Comparison], notices: Sequence[str]) -> str:
     names: list[dict[str, str]] = []
     scores: list[dict[str, float | str | None]] = []
     for table in tables:
-        for index, row in enumerate(table.rows):
+        for index in range(len(table.rows)):
             own = dict(zip(table.name_titles, table.names[index], strict=False))
-            own |= row.variant.keys if row.variant else {}
             names.append(own | ({"scored on": table.contest.description} if tables[1:] else {}))
             scores.append({})
             for column in table.columns:

@@ -11,8 +11,8 @@ from vpcore.reporting.scoreboard import (
     LEVEL_RUN,
     Cell,
     Contest,
-    Forecaster,
     Measure,
+    Method,
     Statistic,
     is_ensemble,
     mark_winner,
@@ -20,12 +20,13 @@ from vpcore.reporting.scoreboard import (
     ranked,
 )
 
+MAX_MAIN_ROWS = 16
 SCORE_WIDTH, MAX_NAME_WIDTH = 17, 24
 """In characters: a score with its interval, and the part of a name that needs room on one line."""
 
 
 class Column(NamedTuple):
-    """One score of every forecaster."""
+    """One score of every method."""
 
     measure: Measure
     statistic: Statistic
@@ -43,7 +44,7 @@ class Comparison:
     """A row for each variant and baseline, and a column for each score."""
 
     contest: Contest
-    rows: list[Forecaster]
+    rows: list[Method]
     name_titles: list[str]
     names: list[list[str]]
     """For each row, the cells that name it. A baseline has only its name."""
@@ -82,10 +83,9 @@ class Comparison:
         yield f"{self.contest.description}."
         yield interval_note(self.contest)
         if any(map(is_ensemble, self.contest.results)):
-            yield (
-                "A score is that of one sample on average, unless it judges all samples together; "
-                "under ensemble mean it is that of the samples' mean."
-            )
+            yield "A score is that of one sample on average, unless it judges all samples together."
+        if any(column.statistic == "ensemble_mean" for column in self.columns):
+            yield "Under ensemble mean it is that of the samples' mean."
         yield from marking_notes([column.cells for column in self.columns], "column")
 
 
@@ -127,7 +127,7 @@ def marking_notes(contests: Sequence[Sequence[Cell]], line: str) -> Iterator[str
         )
 
 
-def _names(contest: Contest, rows: Sequence[Forecaster]) -> tuple[list[str], list[list[str]]]:
+def _names(contest: Contest, rows: Sequence[Method]) -> tuple[list[str], list[list[str]]]:
     variants = contest.variants
     keys = list(variants[0].keys) if variants[0].named_by_keys else []
     has_seeds = any(len(variant.members) > 1 for variant in variants)
@@ -148,7 +148,7 @@ def _names(contest: Contest, rows: Sequence[Forecaster]) -> tuple[list[str], lis
 class Heading(NamedTuple):
     """A column of a variant's own table."""
 
-    forecaster: Forecaster
+    method: Method
     statistic: Statistic | None
     """None stands for the better of one sample and the samples' mean."""
     title: str
@@ -163,7 +163,7 @@ class Detail(NamedTuple):
     headings: list[Heading]
     rows: list[tuple[Measure, list[Cell]]]
     parts: list[tuple[Measure, list[Cell]]]
-    """The same for each variable and threshold."""
+    """The same for each variable and threshold, and for the scores beyond the first."""
     notes: list[str]
 
 
@@ -181,9 +181,7 @@ def detail(contest: Contest) -> Detail:
 
     def row(measure: Measure) -> tuple[Measure, list[Cell]]:
         cells = [
-            h.forecaster.cell(measure, h.statistic)
-            if h.statistic
-            else best_cell(h.forecaster, measure)
+            h.method.cell(measure, h.statistic) if h.statistic else best_cell(h.method, measure)
             for h in headings
         ]
         rivals.append([cell for cell, h in zip(cells, headings, strict=True) if h.competes])
@@ -192,16 +190,17 @@ def detail(contest: Contest) -> Detail:
 
     rows = [row(measure) for measure in measures([result])]
     parts = [row(measure) for measure in measures([result], parts=True)]
+    rows, parts = rows[:MAX_MAIN_ROWS], [*rows[MAX_MAIN_ROWS:], *parts]
     return Detail(headings, rows, parts, [interval_note(contest), *marking_notes(rivals, "row")])
 
 
-def best_cell(forecaster: Forecaster, measure: Measure) -> Cell:
+def best_cell(method: Method, measure: Measure) -> Cell:
     """The better of its two ways to give one forecast: a sample, or the samples' mean."""
-    single = forecaster.cell(measure, "mean")
-    return next(iter(ranked([single, forecaster.cell(measure, "ensemble_mean")])), single)
+    single = method.cell(measure, "mean")
+    return next(iter(ranked([single, method.cell(measure, "ensemble_mean")])), single)
 
 
-def _model_headings(model: Forecaster) -> Iterator[Heading]:
+def _model_headings(model: Method) -> Iterator[Heading]:
     result = model.results[0]
     samples = result["samples"]
     if is_ensemble(result):

@@ -9,6 +9,7 @@ from typing import Any
 
 import attrs
 
+from vpcore.errors import some
 from vpcore.reporting.protocols import same_test
 from vpcore.runs import Run
 from vpcore.scoring import Result, stored_results
@@ -31,6 +32,9 @@ class Member:
     """Its folder's name, with as many parents as tell it from the others."""
     run: Run
     result: Result | None
+    """The one that is shown."""
+    is_tested: bool
+    """Whether its latest weights have test scores."""
 
 
 @attrs.frozen(eq=False)
@@ -59,7 +63,7 @@ def group_runs(runs: Sequence[Run]) -> list[Variant]:
     """The variants, in the order of their first runs."""
     groups: list[list[Member]] = []
     tables: list[dict[str, Any]] = []
-    for member in map(Member, _folder_names(runs), runs, _results(runs)):
+    for member in _members(runs):
         table = _settings(member)
         for group, other in zip(groups, tables, strict=True):
             if table == other and _is_another_seed(member, group):
@@ -87,20 +91,31 @@ def _folder_names(runs: Sequence[Run]) -> list[str]:
     return names
 
 
-def _results(runs: Sequence[Run]) -> list[Result | None]:
-    """Each run's leading result. Beside a run without test scores, all show their validation."""
+def _members(runs: Sequence[Run]) -> Iterator[Member]:
+    """Each with its leading result. Beside a run without test scores, all show validation."""
     stored = [stored_results(run) for run in runs]
     on_validation = any(found and found[0]["protocol"]["split"] == "val" for found in stored)
-    chosen: list[Result | None] = []
-    for found in stored:
+    for name, run, found in zip(_folder_names(runs), runs, stored, strict=True):
         validations = [
             result
             for result in found
             if result["protocol"]["split"] == "val"
             and result["protocol"]["step"] == found[0]["protocol"]["step"]
         ]
-        chosen.append(next(iter([*validations, *found] if on_validation else found), None))
-    return chosen
+        chosen = next(iter([*validations, *found] if on_validation else found), None)
+        yield Member(name, run, chosen, bool(found) and found[0]["protocol"]["split"] == "test")
+
+
+def split_notice(variants: Sequence[Variant]) -> list[str]:
+    """A sentence on why test scores are passed over, if any are."""
+    scored = [member for variant in variants for member in variant.members if member.result]
+    lacking = [member.name for member in scored if not member.is_tested]
+    if len(lacking) in (0, len(scored)):
+        return []
+    return [
+        f"These are validation scores, since there are no test scores for {some(lacking, 3)}. "
+        "vpcore eval makes them."
+    ]
 
 
 def _settings(member: Member) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from vpcore.reporting.protocols import differences
 from vpcore.reporting.scoreboard import contests
 from vpcore.reporting.table_files import WRITERS
 from vpcore.reporting.tables import Comparison
-from vpcore.reporting.variants import Variant, group_runs
+from vpcore.reporting.variants import Variant, group_runs, split_notice
 from vpcore.runs import Run
 from vpcore.runs.outputs import check_output, output
 from vpcore.spec import Overrides
@@ -63,7 +63,7 @@ def _table(variants: Sequence[Variant], suffix: str) -> str:
     if not found:
         run = unscored[0].run
         raise UserError(f"{run.path} has no scores for a table. Run `vpcore eval {run.quoted}`.")
-    notices = []
+    notices = split_notice(variants)
     if unscored:
         names = some([member.name for member in unscored], 10)
         notices.append(f"Left out, for having no scores yet: {names}.")
