@@ -414,3 +414,9 @@ def test_a_run_from_format_1_weights_keeps_their_split_when_files_are_renumbered
     new = vpcore.build("run/spec.toml", "new", overrides=keys).facts["splits"]
     for index in range(5):
         assert new[f"{(index + 1) % 5}.mp4"]["parts"][0][0] == old[f"{index}.mp4"]["parts"][0][0]
+
+
+def test_an_avi_with_reordered_frames_shows_each_once():
+    frames = [numbered(0) // 2 + time for time in range(40)]
+    film("a.avi", frames, None, "libx264", "yuv420p", bf="8", b_strategy="0")
+    assert opened("a.avi").all[0].stored_frames.tolist() == list(range(40))

@@ -151,6 +151,13 @@ class Shown(NamedTuple):
     end: float
 
 
+def _time(frame: Any, stream: Any) -> float | None:
+    """When a frame is due. AVI has no such stamps, and FFmpeg's are then in decoding order."""
+    if stream.container.format.name == "avi" and stream.codec_context.has_b_frames:
+        return None if frame.dts is None else float(frame.dts * stream.time_base)
+    return None if frame.time is None else float(frame.time)
+
+
 def shown(stream: Any, name: object, pause: float | None = None) -> Iterator[Shown]:
     """The frames from here on. One that is held for over `pause` seconds ends when it is due to."""
     usual = 1 / float(stream.guessed_rate or 25)
@@ -166,8 +173,7 @@ def shown(stream: Any, name: object, pause: float | None = None) -> Iterator[Sho
 
     previous, since, latest = None, -math.inf, usual
     for frame in cancellable(stream.container.decode(stream)):
-        time = frame.time
-        # Some AVI files give no timestamps, or give them in decoding order.
+        time = _time(frame, stream) if pause else frame.time  # format 1 counted by the latter
         if time is None or time <= since:
             time = 0.0 if previous is None else since + usual
         if previous is not None:
@@ -224,14 +230,15 @@ class Ending(NamedTuple):
 def ending(path: Path, count: int, fps: float | None, *, gaps: bool = True) -> Ending:
     """Up to `count` frames without a gap, at `fps` or else all. Only the file's end is read."""
     with opened(path) as stream:
-        origin = next(stream.container.decode(stream)).time
+        first = next(stream.container.decode(stream))
+        origin = _time(first, stream) if gaps else first.time
         rate = float(stream.guessed_rate or 25)
         seekable = origin is not None and SEEKABLE & set(stream.container.format.name.split(","))
     with opened(path) as stream:
         times = _packet_times(_seek(stream, LATEST)) if seekable else np.zeros(0)
     reach = (count + 2) / (fps or rate) + 2 / rate
     while True:
-        start = times[-1] - reach if len(times) and times[-1] - reach > origin else None
+        start = times[-1] - reach if len(times) and times[-1] - reach > (origin or 0) else None
         found = _ending_from(path, start, origin, count, fps, gaps=gaps)
         if len(found.frames) == count or found.gap is not None or start is None:
             return found

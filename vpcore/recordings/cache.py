@@ -14,7 +14,7 @@ import platformdirs
 from vpcore.atomic import replacing
 from vpcore.media.cancelling import cancellable
 
-VERSION = 2
+VERSION = 3
 """Part of every key. Raise it when a reader starts to give other values."""
 
 

@@ -130,11 +130,11 @@ def extremes(recordings: Sequence[Recording]) -> tuple[float, float]:
             return [np.min(found, 0).tolist(), np.max(found, 0).tolist()]
 
         if times:
-            least, most = cache.remembered(cache.entry([frames.path], "extremes", times), scan)
+            minima, maxima = cache.remembered(cache.entry([frames.path], "extremes", times), scan)
             low, high, below_white = (
-                min(low, least[0]),
-                max(high, most[1]),
-                max(below_white, most[2]),
+                min(low, minima[0]),
+                max(high, maxima[1]),
+                max(below_white, maxima[2]),
             )
     if high == WHITE and low < below_white < WHITE / 2:
         high = below_white

@@ -88,7 +88,7 @@ class MovingMnist(Dataset):
 
     def size(self, split: Split, window: Window) -> int:
         if split == "test" and self.options.test_file:
-            return self._test_clips.shape[1] * (len(self._test_clips) >= window.length)
+            return self._test_clips.shape[1] if len(self._test_clips) >= window.length else 0
         return SIZES[split]
 
     def batch(self, split: Split, indices: Sequence[int], window: Window) -> Batch:
