@@ -182,6 +182,24 @@ def test_each_channel_is_scaled_as_it_would_be_alone():
         torch.testing.assert_close(model_input(both)[:, :, [index]], alone)
 
 
+def test_scores_keep_their_precision_beside_a_large_offset():
+    values = 0.3 * bumps(frames=6)
+    np.save("a.npy", 6378137 + values)
+    result = vpcore.evaluate(reference_run("a.npy", **NTHW), overrides={"eval.metrics": "mse"})
+    expected = np.mean((values[5, 3:] - values[5, 2]) ** 2)
+    assert result["scores"]["frames"]["mse"]["mean"] == pytest.approx(expected, rel=1e-4)
+
+
+def test_a_run_that_starts_from_another_keeps_its_scale_where_that_suits():
+    np.save("first.npy", 20 * bumps())
+    first = opened(Arrays, "first.npy", **NTHW)
+    inherited = Arrays.inheritance(first.options, first.facts)
+    for peak, scale in ((12, 20), (1e4, 1e4)):
+        np.save("later.npy", peak * bumps(seed=1))
+        (variable,) = opened(Arrays, "later.npy", inherited, **NTHW).streams["video"].variables
+        assert (variable.range[1], variable.scale) == pytest.approx((peak, scale), rel=0.01)
+
+
 def test_a_forecast_stays_within_a_declared_range():
     np.save("rain.npy", 20 * bumps())
     vpcore.init("rain.npy", overrides={"data.layout": "NTHW", "data.range": [0, 20]})

@@ -9,6 +9,7 @@ import xarray as xr
 from fields_helpers import TINY, WINDOW, frames_of, opened, reference_run, weather
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 import vpcore
 from vpcore import UserError
@@ -218,6 +219,25 @@ def test_inputs_come_from_variables_and_reach_past_the_last_frame():
     assert clip.skipped == 27 and clip.streams["valve"].ravel().tolist() == [*range(27, 34)]
     np.testing.assert_array_equal(clip.streams["video"][:, 0], data.t2m[27:30])
     np.testing.assert_array_equal(clip.streams["u"][:, 0], data.u[27:34])
+
+
+def test_inputs_given_beside_a_clip_are_found_by_time_and_turned_with_it():
+    data = weather()
+    dataset = opened(Grids, save(data, "a.nc"), known=["u"])
+    now = data.isel(lat=slice(None, None, -1))
+    streams, options = dataset.streams, dataset.options
+    clip = Grids.read_context(now[["t2m"]].isel(time=slice(10, 30)), streams, options, 3, 4)
+    for source in (save(data[["u"]], "u.nc"), now.u, now.u.values[10:]):
+        rows = Grids.read_input(source, "u", streams["u"], options, clip, 7)
+        np.testing.assert_array_equal(rows[:, 0], data.u[27:34])
+    with pytest.raises(UserError, match="no value for 2020-03-02 03:00"):
+        Grids.read_input(data.u[28:], "u", streams["u"], options, clip, 7)
+
+
+def test_init_passes_over_a_stray_picture_and_says_so():
+    save(weather(), "data/a.nc")
+    Image.new("L", (4, 4)).save("data/quicklook1.png")
+    assert "Passed over: quicklook1.png." in vpcore.init("data")
 
 
 def test_a_forecast_file_continues_its_source(cli):

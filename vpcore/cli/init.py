@@ -6,6 +6,7 @@ import click
 
 import vpcore
 from vpcore.cli.shared import plugin_option, set_option
+from vpcore.progress import echo
 
 
 @click.command("init")
@@ -15,5 +16,5 @@ from vpcore.cli.shared import plugin_option, set_option
 @click.option("-o", "--output", default="spec.toml", show_default=True, help="The spec to write.")
 @plugin_option
 def command(data: str, output: str, **options: Any) -> None:
-    """Look at your DATA and write a spec that trains on it."""
-    click.echo("\n".join(vpcore.init(data, output, **options)))
+    """Write a spec that trains on your DATA: videos, images, arrays, NetCDF, Zarr or BVH."""
+    echo("\n".join(vpcore.init(data, output, **options)))

@@ -13,7 +13,7 @@ from vpcore.errors import UserError
 DAMAGE = (ValueError, EOFError, zipfile.BadZipFile, zlib.error)
 """What reading a broken array or zip raises."""
 MAX_JOINTS = 64
-MAX_CHANNELS_LAST = MOST_CHANNELS_LAST = 4
+MAX_CHANNELS_LAST = 4
 CF_ATTRIBUTES = (
     *("scale_factor", "add_offset", "_FillValue", "missing_value"),
     *("units", "standard_name", "calendar"),

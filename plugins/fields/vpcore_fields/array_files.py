@@ -22,8 +22,8 @@ from vpcore.recordings.splitting import named_split
 from vpcore.signals import Role
 from vpcore_fields import cf
 from vpcore_fields.blocks import BLOCK_VALUES
-from vpcore_fields.grid_files import CONVERT
 from vpcore_fields.stacks import Channel, Packing, Series, Stack, Stored
+from vpcore_fields.stores import CONVERT
 from vpcore_fields.timeline import Timeline
 
 ACTION_NAMES = ("actions", "action")
@@ -175,8 +175,10 @@ class ArrayFile:
             values = self.arrays[found] if found else None
             if values is None or values.dtype.kind not in "iufMm":
                 continue
-            if values.shape in ((length,), (rows, length)):
+            if length > 1 and values.shape in ((length,), (rows, length)):
                 times = cf.timeline(np.asarray(values).ravel(), _attributes(values))
+                if np.mean(np.diff(times.values.reshape(-1, length)) > 0) < 0.75:
+                    continue  # such as a temperature that is called t
                 return [times[start : start + length] for start in range(0, len(times), length)]
         return []
 

@@ -1,6 +1,7 @@
 """The end of a user's array, and its inputs, as a forecast reads them."""
 
 from collections.abc import Mapping, Sequence
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from vpcore import UserError
 from vpcore.components import Clip
 from vpcore.errors import at
 from vpcore.media import arrays
-from vpcore.media.clips import as_array, clip_layout
+from vpcore.media.clips import arrange_clip, as_array, clip_layout
 from vpcore.progress import say
 from vpcore.signals import Signal
 from vpcore_fields.array_files import ArrayFile
@@ -72,7 +73,35 @@ def array_context(
                 clip[stream] = read_steps(own, steps, streams[stream], options)
     note_resizing(stack, options)
     clip |= calendar_rows(timeline, streams, options, len(values), ahead)
-    return Clip(clip, start, Origin(timeline))
+    return Clip(
+        clip, start, Origin(timeline), timeline.fps if timeline and not options.fps else None
+    )
+
+
+def array_input(
+    source: Any, stream: str, signal: Signal, options: FieldOptions, clip: Clip, rows: int
+) -> np.ndarray | None:
+    """A map that is given beside a clip, turned and resized as the clip was."""
+    template = clip.origin.grid if isinstance(clip.origin, Origin) else None
+    flips = template.flips if template else ()
+    if not signal.is_map or not (flips or options.size):
+        return None
+    if isinstance(source, str | PathLike):
+        found = arrays.open_arrays(Path(source))
+        if stream not in found and len(found) != 1:
+            return None
+        source = found[stream] if stream in found else next(iter(found.values()))
+    values = as_array(source)[None] if signal.role == "static" else as_array(source)
+    values = np.flip(arrange_clip(values, signal, _static_layout(signal, options)), flips)
+    values = values if signal.role == "static" else values[clip.skipped : clip.skipped + rows]
+    return resized(values, options.size) if options.size and len(values) else values
+
+
+def _static_layout(signal: Signal, options: FieldOptions) -> str | None:
+    """The run's layout; for a static map, with the time axis that it is given in front."""
+    if options.layout and signal.role == "static":
+        return "T" + options.layout.replace("T", "")
+    return options.layout
 
 
 def _frame_keys(file: ArrayFile, wanted: Sequence[str], inputs: Sequence[str]) -> list[str]:

@@ -16,11 +16,12 @@ from vpcore.signals import Signal
 from vpcore_fields import cf, grid_files, joining
 from vpcore_fields.context import Origin, calendar_rows, note_resizing, read_steps
 from vpcore_fields.grid_files import Field
-from vpcore_fields.joining import Group, Inputs, Track
+from vpcore_fields.joining import Group, Inputs
 from vpcore_fields.options import FieldOptions
 from vpcore_fields.stacks import Stack
 from vpcore_fields.template import template_of
 from vpcore_fields.timeline import Timeline, same_step
+from vpcore_fields.tracks import Track, common_times, events, stack_of
 
 
 def grid_context(
@@ -40,7 +41,7 @@ def grid_context(
             for stream, (name, _) in options.inputs().items()
             if stream in streams and (track := finder.find(name, group))
         }
-        whole = [*joining.events(tracks[0], joining.common_times(tracks))][-1]
+        whole = [*events(tracks[0], common_times(tracks))][-1]
         timed = [
             (track, streams[s].role) for s, track in inputs.items() if streams[s].role != "static"
         ]
@@ -51,19 +52,54 @@ def grid_context(
         end = int(np.flatnonzero(whole.values == context.values[-1])[-1]) + 1
         stack = _stack(tracks, context, flips)
         clip = {main: read_steps(stack, slice(0, frames), signal, options)}
-        future = timeline.ahead(np.arange(1, ahead + 1))
-        both = attrs.evolve(context, values=np.concatenate([context.values, future.values]))
+        both = _continued(timeline, len(context), ahead)
         for stream, track in inputs.items():
-            times = None
-            if streams[stream].role != "static":
-                times = both[np.logical_and.accumulate(track.find(both) >= 0)]
-            if times is None or len(times):
-                own = _stack([track], times, flips)
-                clip[stream] = read_steps(own, slice(0, len(both)), streams[stream], options)
+            clip[stream] = _rows(track, both, flips, streams[stream], options)
         clip |= calendar_rows(timeline, streams, options, len(context), ahead)
     note_resizing(stack, options)
     template = template_of(tracks, context, signal, flips, options.size)
-    return Clip(clip, end - len(context), Origin(timeline, template))
+    return Clip(clip, end - len(context), Origin(timeline, template), timeline.fps)
+
+
+def grid_input(
+    source: Any, stream: str, signal: Signal, options: FieldOptions, clip: Clip, rows: int
+) -> np.ndarray | None:
+    """An input in a file or an xarray object of its own, at the times of a forecast."""
+    origin, context = clip.origin, len(next(iter(clip.streams.values())))
+    if not isinstance(origin, Origin) or origin.grid is None or origin.timeline is None:
+        return None
+    fields = [field for field in grid_files.list_fields(source) if not field.is_coordinate]
+    name = options.inputs().get(stream, (stream,))[0]
+    names = dict.fromkeys(field.name for field in fields)
+    if name not in names and len(names) != 1:
+        raise UserError(f"has no variable {name!r}, but {some(names) or 'none'}. Rename one.")
+    (track,) = _matching([Track([f for f in fields if f.name == name] or fields)], signal)
+    grid, own = track.fields[0].grid, origin.grid.grid
+    if grid and (grid.size, grid.digest) != (own.size, own.digest):
+        raise UserError("has other coordinates than the clip. Put them on one grid.")
+    times = _continued(origin.timeline, context, rows - context)
+    return _rows(track, times, grid.flips(signal.origin) if grid else (), signal, options)
+
+
+def _continued(timeline: Timeline, frames: int, ahead: int) -> Timeline:
+    """The times of the context and of the future."""
+    future = timeline.ahead(np.arange(1, ahead + 1))
+    return attrs.evolve(timeline, values=np.concatenate([timeline.values[-frames:], future.values]))
+
+
+def _rows(
+    track: Track, times: Timeline, flips: tuple[int, ...], signal: Signal, options: FieldOptions
+) -> np.ndarray:
+    """An input at these times, up to the first that it lacks."""
+    if signal.role == "static":
+        return read_steps(_stack([track], None, flips), slice(0, 1), signal, options)
+    present = times[np.logical_and.accumulate(track.find(times) >= 0)]
+    if not len(present):
+        raise UserError(
+            f"{track.fields[0].name} has no value for {times.label(0)}, where the context starts. "
+            "Give it from then on."
+        )
+    return read_steps(_stack([track], present, flips), slice(0, len(present)), signal, options)
 
 
 def _latest(
@@ -109,7 +145,7 @@ def _matching(tracks: list[Track], signal: Signal) -> list[Track]:
 
 
 def _stack(tracks: Sequence[Track], times: Timeline | None, flips: tuple[int, ...]) -> Stack:
-    stack = joining.stack_of(tracks, times)
+    stack = stack_of(tracks, times)
     if len(stack.rows) > 1:
         raise UserError(f"has {len(stack.rows)} members or clips. Select one, and save it.")
     return attrs.evolve(stack, flips=flips) if stack.first.space else stack
@@ -122,7 +158,7 @@ def _reaches(track: Track, role: str, timeline: Timeline, ahead: int) -> bool:
 
 def _observed(tracks: Sequence[Track], timeline: Timeline, ahead: int) -> Timeline:
     """Without the empty frames at its end, which are there to carry the inputs' future."""
-    stack = joining.stack_of(tracks, timeline)
+    stack = stack_of(tracks, timeline)
     for stop in range(len(timeline), 0, -ahead - 1):
         start = max(0, stop - ahead - 1)
         filled = np.isfinite(stack[0, start:stop]).any(axis=(1, 2, 3))

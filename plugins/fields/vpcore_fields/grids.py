@@ -1,6 +1,7 @@
 """Variables on a grid, in NetCDF files and Zarr stores."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +14,15 @@ from vpcore.errors import some, suggest
 from vpcore.recordings.opening import data_path
 from vpcore.recordings.reader import check_size
 from vpcore.signals import Signal
-from vpcore_fields import cf, grid_files, joining, saving, scored
+from vpcore_fields import cf, grid_files, joining, saving, scored, stores
 from vpcore_fields.context import array_context
-from vpcore_fields.grid_context import grid_context
+from vpcore_fields.grid_context import grid_context, grid_input
 from vpcore_fields.grid_files import Field, Grid
-from vpcore_fields.joining import Group, Inputs, Track
+from vpcore_fields.joining import Group, Inputs
 from vpcore_fields.options import FieldOptions
 from vpcore_fields.reader import FieldReader, Sequences
 from vpcore_fields.stacks import Stack, resized
+from vpcore_fields.tracks import Track, common_times, events, stack_of
 
 
 class Grids(FieldReader):
@@ -31,11 +33,17 @@ class Grids(FieldReader):
 
     honours = frozenset({"path", "size", "range"})
     forecast_options = frozenset({"size", "variables", "missing"})
-    Options = FieldOptions
+    suffixes = stores.NETCDF
+
+    @attrs.frozen(kw_only=True)
+    class Options(FieldOptions):
+        missing: bool | float = True
+        """Whether values can be missing, as the files mark them; or a number that also marks them.
+        Losses and scores leave them out."""
 
     @classmethod
     def recognises(cls, path: Path) -> bool:
-        return grid_files.holds_grids(path)
+        return stores.holds_grids(path)
 
     def __init__(self, options: FieldOptions, facts: Mapping[str, Any]) -> None:
         super().__init__(options, facts)
@@ -48,10 +56,11 @@ class Grids(FieldReader):
         groups, self.wanted = joining.choose(fields, options.variables or remembered, inputs, root)
         if "origin" not in self.facts:
             northward = [group.grid.northward is True for group in groups for _ in group.fields]
-            self.facts["origin"] = "lower" if np.mean(northward) > 0.5 else "upper"
+            usual = "lower" if np.mean(northward) > 0.5 else "upper"
+            self.facts["origin"] = self.facts.get("parent", {}).get("origin") or usual
         self._grids = list(dict.fromkeys(group.grid for group in groups))
         self._size = options.size or tuple(np.max([g.size for g in self._grids], axis=0).tolist())
-        self._left_out = 0
+        self._left_out = self._repeated = 0
         sequences: Sequences = {}
         for group in groups:
             check_size(group.grid.size, group.fields[0].file)
@@ -73,7 +82,7 @@ class Grids(FieldReader):
         named = [*others, *(field for group in groups for field in group.fields)]
         keys = {field.key for field in named if field.name in read}
         unused = dict.fromkeys(f.name for f in named if f.name not in read | keys)
-        self.set_streams(signal, declared=True, unused=list(unused))
+        self.set_streams(signal, declared=False, unused=list(unused))
 
     def _sequences(self, group: Group) -> Iterator[tuple[str, dict[str, Stack]]]:
         tracks = group.tracks(self.wanted)
@@ -85,19 +94,20 @@ class Grids(FieldReader):
             [track for track, role in inputs.values() if role == wanted]
             for wanted in ("known", "action")
         )
-        timeline = joining.common_times([*tracks, *known], actions)
+        timeline = common_times([*tracks, *known], actions)
         self._left_out += max(len(track.timeline) for track in tracks) - len(timeline)
-        for times in joining.events(tracks[0], timeline):
-            streams = {"video": joining.stack_of(tracks, times)}
+        self._repeated += max(track.dropped for track in tracks)
+        for times in events(tracks[0], timeline):
+            streams = {"video": stack_of(tracks, times)}
             for stream, (track, role) in inputs.items():
-                stack = joining.stack_of([track], None if role == "static" else times)
+                stack = stack_of([track], None if role == "static" else times)
                 streams[stream] = attrs.evolve(stack, rows=streams["video"].rows)
             used = {
                 (p.source, p.name.rpartition("/")[0])
                 for s in streams["video"].series
                 for p in s.pieces
             }
-            first = tracks[0].fields[tracks[0].places[tracks[0].find(times)[0], 0]].file
+            first = tracks[0].field_at(times).file
             name = first if len(used) == 1 else f"{first} and others"
             yield name, {key: self._fitted(stack, group.grid) for key, stack in streams.items()}
 
@@ -166,6 +176,10 @@ class Grids(FieldReader):
         found = [line]
         if self._left_out:
             found.append(f"left out, as not all variables have them: {self._left_out:,} times")
+        if self._repeated:
+            found.append(
+                f"left out, as their time is repeated or missing: {self._repeated:,} frames"
+            )
         keys: dict[str, Any] = {"variables": self.wanted}
         if maps := [name for name in self._maps if name not in self.options.known]:
             keys["static"] = maps
@@ -175,9 +189,18 @@ class Grids(FieldReader):
     def read_context(
         cls, source: Any, streams: Mapping[str, Signal], options: Any, frames: int, ahead: int
     ) -> Clip:
-        if grid_files.is_gridded(source):
+        if stores.is_gridded(source):
             return grid_context(source, streams, options, frames, ahead)
         return array_context(source, streams, options, frames, ahead, ())
+
+    @classmethod
+    def read_input(
+        cls, source: Any, name: str, signal: Signal, options: Any, clip: Clip, rows: int
+    ) -> np.ndarray | None:
+        source = Path(source) if isinstance(source, str | PathLike) else source
+        if stores.is_gridded(source):
+            return grid_input(source, name, signal, options, clip, rows)
+        return super().read_input(source, name, signal, options, clip, rows)
 
     @classmethod
     def read_scored(cls, forecast: Any, truth: Any, context: Any = None) -> Scored | None:

@@ -1,9 +1,8 @@
-"""From the variables of many files to sequences: joined along time, and side by side."""
+"""Which variables of which files make one sequence."""
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from pathlib import PurePosixPath
 from typing import TypeVar
 
@@ -12,12 +11,9 @@ import numpy as np
 
 from vpcore import UserError
 from vpcore.errors import some, suggest
-from vpcore.recordings import gaps_in, usual_step
 from vpcore.recordings.splitting import named_split
-from vpcore_fields import cf
 from vpcore_fields.grid_files import Field, Grid
-from vpcore_fields.stacks import Channel, Series, Stack
-from vpcore_fields.timeline import Timeline, same_step
+from vpcore_fields.tracks import Track
 
 K = TypeVar("K", bound=Hashable)
 
@@ -34,56 +30,12 @@ def _name(field: Field) -> str:
     return field.name
 
 
+def _file(field: Field) -> str:
+    return field.file
+
+
 def _folder(field: Field) -> PurePosixPath:
     return PurePosixPath(field.file).parent
-
-
-class Track:
-    """One variable over the times of all its files, or some of its channels."""
-
-    def __init__(self, fields: Sequence[Field], channels: Sequence[str] | None = None) -> None:
-        self.fields, first = fields, fields[0]
-        self.names = list(channels or first.channels)
-        for field in fields:
-            if not cf.same_units(field.units, first.units):
-                raise UserError(
-                    f"{first.name} is in {first.units!r} in {first.file}, and in {field.units!r} "
-                    f"in {field.file}. Convert them to one unit."
-                )
-            if lacking := set(self.names) - set(field.channels):
-                raise UserError(
-                    f"{field.file} has no {some(sorted(lacking))}, but {some(field.channels)}. "
-                    "List the channels that all files have in data.variables."
-                )
-        times = [field.timeline.values for field in fields]
-        pieces = np.repeat(np.arange(len(fields)), list(map(len, times)))
-        places = np.stack([pieces, np.concatenate([np.arange(len(t)) for t in times])], axis=1)
-        stamps = np.concatenate(times)
-        _, order = np.unique(stamps, return_index=True)
-        if len(order) < len(stamps) and len(fields) == 1 and not first.calendar:
-            order = np.arange(len(stamps))  # a clock that starts again, for another simulation
-        order = order[np.isfinite(stamps[order])]
-        self.timeline = attrs.evolve(first.timeline, values=stamps[order])
-        self.places = places[order]
-
-    def find(self, timeline: Timeline) -> np.ndarray:
-        """For each of these times its frame here, or -1."""
-        return self.timeline.find(timeline)
-
-    def series(self, frames: np.ndarray) -> Series:
-        """These frames."""
-        used, pieces = np.unique(self.places[frames, 0], return_inverse=True)
-        stored = []
-        for field in (self.fields[index] for index in used):
-            picks = tuple(map(field.channels.index, self.names))
-            stored.append(field.stored(None if self.names == field.channels else picks))
-        return Series(stored, np.stack([pieces, self.places[frames, 1]], axis=1))
-
-    @property
-    def channels(self) -> tuple[Channel, ...]:
-        """With their units."""
-        first = self.fields[0]
-        return tuple(Channel(name, first.units, first.standard_name) for name in self.names)
 
 
 @attrs.frozen(eq=False)
@@ -164,7 +116,7 @@ def _disentangled(fields: list[Field]) -> list[list[Field]]:
             return [own for part in parts for own in _disentangled(part)]
     if len({len(own) for own in layers.values()}) == 1:
         return [[f for layer in row for f in layer] for row in zip(*layers.values(), strict=True)]
-    by_file = grouped(fields, lambda field: field.file)
+    by_file = grouped(fields, _file)
     if len(by_file) < len(fields) or any(
         len(layer) > 1 for own in layers.values() for layer in own
     ):
@@ -202,7 +154,7 @@ class Inputs:
 
     def __init__(self, fields: Iterable[Field]) -> None:
         self.places = {
-            name: (grouped(own, lambda field: field.file), grouped(own, _folder), own)
+            name: (grouped(own, _file), grouped(own, _folder), own)
             for name, own in grouped(fields, _name).items()
         }
 
@@ -211,70 +163,16 @@ class Inputs:
         if name not in self.places:
             return None
         by_file, by_folder, every = self.places[name]
-        for candidates in (
-            [f for file in grouped(group.fields, lambda f: f.file) for f in by_file.get(file, ())],
-            [f for folder in grouped(group.fields, _folder) for f in by_folder.get(folder, ())],
+        files, folders = grouped(group.fields, _file), grouped(group.fields, _folder)
+        tiers: list[Iterable[Field]] = [
+            (field for file in files for field in by_file.get(file, ())),
+            (field for folder in folders for field in by_folder.get(folder, ())),
             every,
-        ):
+        ]
+        for candidates in tiers:
             if fitting := [field for field in candidates if field.grid in (None, group.grid)]:
                 return Track(fitting)
         return None
-
-
-def common_times(tracks: Sequence[Track], actions: Sequence[Track] = ()) -> Timeline:
-    """The times that all these have. Actions need not have the last."""
-    timeline = tracks[0].timeline
-    for track in tracks[1:]:
-        timeline = timeline[track.find(timeline) >= 0]
-    for track in actions:
-        found = track.find(timeline) >= 0
-        timeline = timeline[found | (np.arange(len(found)) == len(found) - 1)]
-    if not len(timeline):
-        spans = (
-            f"{t.fields[0].name} from {t.timeline.label(0)} to {t.timeline.label(-1)}"
-            for t in (*tracks, *actions)
-            if len(t.timeline)
-        )
-        raise UserError(
-            f"no time has all variables: {some(spans, 4)}. Choose some in data.variables."
-        )
-    return timeline
-
-
-def events(track: Track, timeline: Timeline) -> Iterator[Timeline]:
-    """The times, cut where a file with several of them does not continue the one before it."""
-    pieces = track.places[track.find(timeline), 0]
-    bounds = [0, *(np.flatnonzero(np.diff(pieces)) + 1).tolist(), len(timeline)]
-    start = 0
-    for (first, middle), (_, last) in pairwise(pairwise(bounds)):
-        before, after = timeline.values[first:middle], timeline.values[middle:last]
-        if min(len(before), len(after)) < 3:
-            continue
-        step = usual_step(before)
-        joint = timeline.values[middle - 1 : middle + 1]
-        if len(gaps_in(joint, step)) or not same_step(step, usual_step(after)):
-            yield timeline[start:middle]
-            start = middle
-    yield timeline[start:]
-
-
-def stack_of(tracks: Sequence[Track], timeline: Timeline | None) -> Stack:
-    """These variables at those of the times that they have; without times, at their first."""
-    series = []
-    for track in tracks:
-        frames = np.zeros(1, int) if timeline is None else track.find(timeline)
-        series.append(track.series(frames[frames >= 0]))
-    members = {
-        piece.shape[0] for one in series for piece in one.pieces if piece.axes[0] is not None
-    }
-    if len(members) > 1:
-        raise UserError(
-            f"{tracks[0].fields[0].file} and the files with it have {some(sorted(members))} "
-            "members. Give them all the same, or put them in folders of their own."
-        )
-    channels = tuple(channel for track in tracks for channel in track.channels)
-    rows = range(members.pop() if members else 1)
-    return Stack(series=series, channels=channels, rows=rows, timeline=timeline)
 
 
 def static_names(fields: Sequence[Field]) -> list[str]:

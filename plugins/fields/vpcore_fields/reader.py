@@ -1,7 +1,7 @@
 """What the readers of arrays and of grids share: from their sequences to streams and splits."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -9,22 +9,20 @@ import cattrs
 import numpy as np
 
 from vpcore import UserError
-from vpcore.components import Split, Survey
+from vpcore.components import Clip, Split, Survey
 from vpcore.errors import at, some
-from vpcore.media.clips import check_typical_value
 from vpcore.progress import progress
 from vpcore.recordings import Reader, Recording
 from vpcore.recordings.identity import hash_frames
 from vpcore.signals import Role, Signal, Variable
 from vpcore_fields import cycles, scales, survey
+from vpcore_fields.context import array_input
 from vpcore_fields.options import CALENDAR, FieldOptions
-from vpcore_fields.scan import Summary, first_missing, is_marker, isolated_extremes, scan
+from vpcore_fields.scan import Summary, find_markers, first_missing, scan
 from vpcore_fields.stacks import Stack
 
 Sequences = dict[str, dict[str, Stack]]
 """For each recording's name, its streams. The first is forecast."""
-
-MAX_MARKERS = 3
 
 
 class FieldReader(Reader):
@@ -32,12 +30,27 @@ class FieldReader(Reader):
 
     options: FieldOptions
 
+    @classmethod
+    def inheritance(cls, options: Any, facts: Mapping[str, Any]) -> dict[str, Any] | None:
+        """Also the scales and the orientation that the weights have learnt."""
+        parent = {key: facts[key] for key in ("variables", "origin") if key in facts}
+        if "range" in facts:
+            parent["range"] = options.range or facts["range"] or (0.0, 1.0)
+        inherited = super().inheritance(options, facts)
+        return None if inherited is None else inherited | {"parent": parent}
+
+    @classmethod
+    def read_input(
+        cls, source: Any, name: str, signal: Signal, options: Any, clip: Clip, rows: int
+    ) -> np.ndarray | None:
+        """An input that is given beside a clip, if it needs more than to be cut to its rows."""
+        return array_input(source, name, signal, options, clip, rows)
+
     def adopt(self, sequences: Sequences, *, poses: bool = False) -> None:
         """Bring the arrays into a form that is quick to read, find markers, and divide them."""
         self.poses = poses
         self.main = next(iter(next(iter(sequences.values()))))
         """The stream that is forecast."""
-        self._scans: dict[Stack, np.ndarray] = {}
         with progress("Reading") as update:
             for done, streams in enumerate(sequences.values(), 1):
                 streams |= {name: stack.mapped() for name, stack in streams.items()}
@@ -53,28 +66,13 @@ class FieldReader(Reader):
     def _marked(self, stream: str, stacks: list[Stack]) -> list[Stack]:
         """With the declared marker of missing values, and those that the values give away."""
         markers = self.options.markers if stream == self.main else ()
-        stacks = [attrs.evolve(stack, markers=markers) for stack in stacks]
-        detect = not (self.format_1 or self.poses or self.holds_bytes(stacks))
-        declared = [*self.options.ranges.values(), *filter(None, [self.options.range])]
-        while detect and len(markers) < MAX_MARKERS:
-            isolated = [
-                value
-                for value in isolated_extremes(stacks, Summary.of(map(self._scan, stacks)))
-                if not any(low <= value <= high for low, high in declared)
-            ]
-            certain = tuple(value for value in isolated if is_marker(value))
-            if not certain:
-                self._remarks += [
-                    f"{value:g} lies apart from all other values. If it marks missing ones, "
-                    f"add --set data.missing={value:g}."
-                    for value in isolated
-                    if stream == self.main
-                ]
-                break
-            markers += certain
-            stacks = [attrs.evolve(stack, markers=markers) for stack in stacks]
+        if not (self.format_1 or self.poses or self.holds_bytes(stacks)):
+            declared = [*self.options.ranges.values(), *filter(None, [self.options.range])]
+            markers, suspects = find_markers(stacks, markers, declared)
+            if stream == self.main:
+                self._remarks += map(survey.suspect_note, suspects)
         self.markers[stream] = markers
-        return stacks
+        return [attrs.evolve(stack, markers=markers) for stack in stacks] if markers else stacks
 
     @staticmethod
     def holds_bytes(stacks: Sequence[Stack]) -> bool:
@@ -93,12 +91,11 @@ class FieldReader(Reader):
             stamps=timeline.values,
             step=timeline.mean_step(self.options.period),
             dated=timeline.calendar is not None,
+            fps=self.options.fps or timeline.fps,
         )
 
-    def _scan(self, stack: Stack, stream: str = "") -> np.ndarray:
-        if stack not in self._scans:
-            self._scans[stack] = scan(stack, centred=self.poses and stream == self.main)
-        return self._scans[stack]
+    def _scan(self, stack: Stack, stream: str) -> np.ndarray:
+        return scan(stack, centred=self.poses and stream == self.main)
 
     def stacks(self, stream: str) -> list[Stack]:
         """A stream of every recording."""
@@ -127,10 +124,15 @@ class FieldReader(Reader):
             channels = self.stacks(stream)[0].channels
             values = scales.sample(self.training, stream)
             extremes = self.summary(stream, self.training).extremes()
-            remembered[stream] = [
-                attrs.asdict(choose(channel, own, bounds, self.options))
+            chosen = [
+                choose(channel, own, bounds, self.options)
                 for channel, own, bounds in zip(channels, values, extremes, strict=True)
             ]
+            if len(earlier := self._parent_variables(stream)) == len(chosen):
+                chosen = [
+                    scales.continued(*p, self.options) for p in zip(earlier, chosen, strict=True)
+                ]
+            remembered[stream] = list(map(attrs.asdict, chosen))
         variables = cattrs.structure(remembered[stream], tuple[Variable, ...])
         if len(variables) != (count := self.stacks(stream)[0].shape[2]):
             raise UserError(
@@ -138,6 +140,14 @@ class FieldReader(Reader):
                 f"{count}. Give it data like that which it was built with."
             )
         return variables
+
+    def _parent_variables(self, stream: str) -> Sequence[Variable]:
+        """Those of the run that this one starts from. Its one range stands for each channel's."""
+        parent = self.facts.get("parent", {})
+        if stream == self.main and "range" in parent:
+            channels = self.stacks(stream)[0].channels
+            return [Variable.spanning(c.name, *parent["range"], units=c.units) for c in channels]
+        return cattrs.structure(parent.get("variables", {}).get(stream, ()), list[Variable])
 
     def set_streams(self, signal: Signal, *, declared: bool, unused: Sequence[str] = ()) -> None:
         """Complete the signal of the forecast stream, add those of the inputs, and check values.
@@ -208,32 +218,26 @@ class FieldReader(Reader):
             )
         return False
 
-    def _check_ranges(self) -> Iterator[str]:
+    def _check_ranges(self) -> list[str]:
         """Refuse data in other units than the run's, and note data outside a declared range."""
         signal = self.streams[self.main]
         if self.poses or (signal.is_picture and self.holds_bytes(self.stacks(self.main))):
-            return
+            return []
         variables = signal.variables or [
             Variable.spanning(channel.name, *(signal.range or (0.0, 1.0)))
             for channel in self.stacks(self.main)[0].channels
         ]
         used = [r for parts in self.recordings.values() for r in parts if r.rows and r.times]
         if not used:
-            return
+            return []
         for recording in () if self.format_1 else used:
-            means = self.summary(self.main, [recording]).mean
-            for variable, own in zip(variables, means.T, strict=True):
-                with at(recording.name):
-                    remedy = "Convert it to the same units, or set data.range to take it in."
-                    check_typical_value(own, variable, remedy)
-        extremes = self.summary(self.main, used).extremes()
-        for variable, (lowest, highest) in zip(variables, extremes, strict=True):
-            low, high = variable.range
-            declared = self.options.range or variable.name in self.options.ranges
-            outside = max(low - lowest, highest - high) > 0.01 * (high - low)
-            dwarfed = 0 < highest - lowest < 1e-3 * (high - low)
-            if dwarfed or (outside and (declared or not signal.variables)):
-                yield survey.outside_range(variable, lowest, highest)
+            with at(recording.name):
+                scales.check_units(variables, self.summary(self.main, [recording]).mean)
+        declared = [
+            bool(self.options.range) or not signal.variables or variable.name in self.options.ranges
+            for variable in variables
+        ]
+        return survey.range_notes(variables, self.summary(self.main, used).extremes(), declared)
 
     def describe(self, found: list[str], keys: Mapping[str, Any]) -> Survey:
         """The survey: what a subclass has `found` and the `keys` that it sets, and the rest."""
@@ -245,8 +249,8 @@ class FieldReader(Reader):
             summary = self.summary(self.main, self.all)
             found += survey.variable_lines(signal, summary)
             keys |= survey.variable_keys(signal.variables)
-        if signal.missing:
-            markers = self.markers[self.main]
+        markers = self.markers[self.main]
+        if markers or (signal.missing and options.missing is False):
             keys["missing"] = float(f"{markers[0]:.8g}") if markers else True
             found += [f"taken as missing: {value:.8g}" for value in markers]
         found += survey.input_lines(self.streams)

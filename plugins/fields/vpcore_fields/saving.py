@@ -8,13 +8,13 @@ import numpy as np
 
 from vpcore import UserError
 from vpcore.media.clips import as_array
-from vpcore_fields import blocks, cf, grid_files
+from vpcore_fields import blocks, cf, stores
 from vpcore_fields.timeline import EPOCH, Timeline
 
 
 def save_arrays(data: Any, folder: Path) -> Path | None:
     """One array as `.npy`; several, or one with a mask, as HDF5."""
-    if grid_files.is_xarray(data) or not (isinstance(data, Mapping) or hasattr(data, "__array__")):
+    if stores.is_xarray(data) or not (isinstance(data, Mapping) or hasattr(data, "__array__")):
         return None
     if not isinstance(data, Mapping) and not np.ma.is_masked(data):
         np.save(folder / "data.npy", _numbers(data, "the array"), allow_pickle=False)
@@ -42,12 +42,12 @@ def _numbers(data: Any, name: str, kinds: str = "biuf") -> np.ndarray:
 
 def save_xarray(data: Any, folder: Path) -> Path | None:
     """As NetCDF. Large variables are copied block by block, as they may not be in memory."""
-    if not grid_files.is_xarray(data):
+    if not stores.is_xarray(data):
         return None
     import netCDF4
 
     path = folder / "data.nc"
-    with grid_files.opened(data) as given:
+    with stores.opened(data) as given:
         large = [
             name
             for name, variable in given.data_vars.items()
@@ -76,7 +76,7 @@ def _copy(variable: Any, name: str, file: Any) -> None:
         if dim not in file.dimensions:
             file.createDimension(dim, length)
     unit = variable.chunks and [max(sides) for sides in variable.chunks]
-    unit = unit or grid_files.chunks_of(variable) or [1] * variable.ndim
+    unit = unit or stores.chunks_of(variable) or [1] * variable.ndim
     block = blocks.block_shape(variable.shape, unit, reversed(range(variable.ndim)))
     dtype = variable.dtype.newbyteorder("=")
     target = file.createVariable(name, dtype, variable.dims, chunksizes=block, fill_value=False)

@@ -6,10 +6,12 @@ Every rule compares values with each other, so none depends on the unit.
 import re
 from collections.abc import Sequence
 
+import attrs
 import numpy as np
 
 from vpcore import UserError
 from vpcore.errors import suggest
+from vpcore.media.clips import check_typical_value
 from vpcore.recordings import Recording
 from vpcore.recordings.windows import Cuts
 from vpcore.signals import Variable
@@ -101,6 +103,8 @@ def forecast_variable(
     floor = _floor(channel, values, lowest, high - low)
     is_capped = highest in (1, 100) and floor == 0 and np.mean(values == highest) >= 0.01
     ceiling = highest if is_capped else None
+    if not declared and floor == 0 and low < 0.01 * high:
+        low = 0.0
     if declared:
         floor = low if lowest >= low else floor
         ceiling = high if highest <= high else ceiling
@@ -109,7 +113,7 @@ def forecast_variable(
     is_rain = is_rain and _piles_up(values, 0, high - low)
     skewed = lowest >= 0 and floor == 0 and (is_rain or _is_skewed(values))
     knee = None
-    if options.transform.get(name, "log" if skewed else "none") == "log":
+    if options.transform.get(name, "log" if skewed and not options.range else "none") == "log":
         sizes = np.abs(values)
         knee = float(_by_mass(sizes, [0.05])[0]) if sizes.any() else (high - low) / 100
     floor, ceiling = (
@@ -147,6 +151,23 @@ def input_variable(
         offset=(low + high) / 2,
         scale=(high - low) / 2,
     )
+
+
+def continued(earlier: Variable, chosen: Variable, options: FieldOptions) -> Variable:
+    """A variable that the model sees as an earlier run's weights did, if that suits its values."""
+    (low, high), (old_low, old_high) = chosen.range, earlier.range
+    alike = low < old_high and old_low < high and 0.1 < (high - low) / (old_high - old_low) < 10
+    transform = "log" if earlier.knee else "none"
+    if not alike or options.transform.get(chosen.name, transform) != transform:
+        return chosen
+    return attrs.evolve(chosen, offset=earlier.offset, scale=earlier.scale, knee=earlier.knee)
+
+
+def check_units(variables: Sequence[Variable], means: np.ndarray) -> None:
+    """Refuse frames whose means, `[frames, channels]`, are typically far outside their ranges."""
+    for variable, own in zip(variables, means.T, strict=True):
+        remedy = "Convert it to the same units, or set data.range to take it in."
+        check_typical_value(own, variable, remedy)
 
 
 def check_tables(options: FieldOptions, forecast: Sequence[str], others: Sequence[str]) -> None:

@@ -1,7 +1,9 @@
 """One pass over all values: extremes, missing values, and numbers that only mark missing ones."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import attrs
 import numpy as np
@@ -10,6 +12,7 @@ from vpcore.recordings import cache
 from vpcore_fields import blocks
 from vpcore_fields.stacks import Stack
 
+SMALL = 2**16
 MARKERS = (
     *(-99, -99.9, -99.99, -999, -999.9, -999.99, -9999, -9999.9, -99999, -999999),
     *(-32767, -32768, 9999, 9999.9, 99999, 999999),
@@ -18,6 +21,8 @@ FILL_VALUES = (1e20, 1e30, 1e32, 1e35, 1e36, 9.96921e36, 1e38, 3.4028235e38, 9.9
 """Customary with either sign. 9.96921e36 is what NetCDF gives for a value never written."""
 SUSPECTS = (-1, 32767, 65535)
 """Often markers, but as often values."""
+
+_SCANS: WeakKeyDictionary[Stack, dict[bool, np.ndarray]] = WeakKeyDictionary()
 
 
 class Summary(NamedTuple):
@@ -45,15 +50,21 @@ def scan(stack: Stack, *, centred: bool = False) -> np.ndarray:
 
     With `centred`, of poses relative to their first joint.
     """
-    stack = attrs.evolve(stack.as_stored(), markers=stack.markers)
+    scans = _SCANS.setdefault(stack, {})
+    if centred not in scans:
+        scans[centred] = _scan(attrs.evolve(stack.as_stored(), markers=stack.markers), centred)
+    return scans[centred]
 
+
+def _scan(stack: Stack, centred: bool) -> np.ndarray:
     def summaries() -> Iterator[np.ndarray]:
         for rows, times, *_ in blocks.tiles(stack.shape, blocks.slab_shape(stack.shape)):
             block = stack.read(rows, times)
             yield _summarise(block.astype(np.float64) - block[:, :, :1] if centred else block)
 
     shape = (*stack.shape[:3], len(Summary._fields))
-    if not (sources := stack.sources):
+    # Scanning a small array again costs less than a file in the cache.
+    if math.prod(stack.shape) <= SMALL or not (sources := stack.sources):
         return np.concatenate([part.ravel() for part in summaries()]).reshape(shape)
     entry = cache.entry(sources, "scan", stack.key, centred)
     cache.stored(entry, summaries, np.float64, ())
@@ -96,9 +107,28 @@ def stands_apart(value: float, low: float, high: float) -> bool:
     return high > low and max(low - value, value - high) > 0.1 * (high - low)
 
 
-def isolated_extremes(stacks: Sequence[Stack], summary: Summary) -> tuple[float, ...]:
+def find_markers(
+    stacks: Sequence[Stack], known: tuple[float, ...], ranges: Sequence[tuple[float, float]]
+) -> tuple[tuple[float, ...], list[float]]:
+    """The `known` markers with those that the values give away, and numbers that may be some.
+
+    A number within one of the declared `ranges` is a value.
+    """
+    while True:
+        marked = [attrs.evolve(stack, markers=known) for stack in stacks] if known else stacks
+        isolated = [
+            value
+            for value in _isolated_extremes(marked)
+            if not any(low <= value <= high for low, high in ranges)
+        ]
+        if not (certain := tuple(filter(is_marker, isolated))):
+            return known, isolated
+        known += certain
+
+
+def _isolated_extremes(stacks: Sequence[Stack]) -> tuple[float, ...]:
     """The extremes that look like markers, and lie apart from the rest of their channel."""
-    extremes = summary.extremes()
+    extremes = Summary.of(map(scan, stacks)).extremes()
     candidates = is_marker(extremes) | np.isin(extremes, SUSPECTS)
     if not candidates.any():
         return ()

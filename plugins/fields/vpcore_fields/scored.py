@@ -12,12 +12,13 @@ from vpcore.components import Scored
 from vpcore.errors import at, some
 from vpcore.recordings import gaps_in
 from vpcore.signals import Signal
-from vpcore_fields import cf, grid_files, joining, scales
+from vpcore_fields import cf, grid_files, joining, scales, stores
 from vpcore_fields.grid_files import Field, Grid
 from vpcore_fields.joining import Group
 from vpcore_fields.options import FieldOptions
 from vpcore_fields.stacks import Stack
 from vpcore_fields.timeline import DAY, Timeline
+from vpcore_fields.tracks import common_times, stack_of
 
 CONTEXT_FRAMES, SAMPLED_CLIPS, BLOCKS = 4, 16, 20
 MAX_UNCACHED_CLIPS = 4
@@ -55,8 +56,8 @@ class _Observations:
         self.series: list[tuple[Grid, Timeline, Stack]] = []
         for group in joining.choose(fields, names, (), "it")[0]:
             tracks = group.tracks(names)
-            timeline = joining.common_times(tracks)
-            stack = attrs.evolve(joining.stack_of(tracks, timeline), flips=group.grid.flips(origin))
+            timeline = common_times(tracks)
+            stack = attrs.evolve(stack_of(tracks, timeline), flips=group.grid.flips(origin))
             if len(stack.rows) > 1:
                 raise UserError("has several members. Give the forecast first, then the truth.")
             self.series.append((group.grid, timeline, stack.mapped() if cached else stack))
@@ -97,8 +98,8 @@ def read_scored(forecast: Any, truth: Any, context: Any = None) -> Scored | None
     stacks, places, leads, starts = [], [], set(), []
     for name, group in clips.items():
         tracks = group.tracks(names)
-        times = joining.common_times(tracks)
-        stacks.append(attrs.evolve(joining.stack_of(tracks, times), flips=group.grid.flips(origin)))
+        times = common_times(tracks)
+        stacks.append(attrs.evolve(stack_of(tracks, times), flips=group.grid.flips(origin)))
         with at("the truth"):
             places.append(observations.find(group.grid, times, name))
         _check_units(stacks[-1], places[-1].stack, name)
@@ -133,8 +134,8 @@ def read_scored(forecast: Any, truth: Any, context: Any = None) -> Scored | None
 
 def _is_grids(source: Any) -> bool:
     if not isinstance(source, Path):
-        return grid_files.is_xarray(source)
-    return grid_files.holds_grids(source)
+        return stores.is_xarray(source)
+    return stores.holds_grids(source)
 
 
 def _reader(stack: Stack) -> Callable[[], np.ndarray]:
@@ -192,7 +193,7 @@ def _signal(places: Sequence[_Place], grid: Grid, origin: Any) -> Signal:
         kind="image",
         shape=stack.shape[2:],
         variables=variables,
-        fps=stack.timeline.fps if stack.timeline and len(stack.timeline) > 1 else None,
+        fps=stack.timeline.fps if stack.timeline else None,
         latitudes=grid.latitudes,
         origin=origin,
         missing=True,

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -68,11 +69,11 @@ class Stored:
     picks: tuple[int, ...] | None = None
     """The channels to read, if not all."""
 
-    @property
+    @cached_property
     def _lengths(self) -> tuple[int, ...]:
         return tuple(1 if axis is None else self.values.shape[axis] for axis in self.axes)
 
-    @property
+    @cached_property
     def shape(self) -> tuple[int, ...]:
         """`[rows, time, channels, *space]`."""
         lengths, end = self._lengths, len(self.axes) - self.space
@@ -206,12 +207,17 @@ class Stack:
         """`[rows, time, channels, *space]`."""
         return (*self.stored_shape[:3], *(self.size or self.padded or self.stored_shape[3:]))
 
-    @property
+    @cached_property
     def dtype(self) -> np.dtype:
-        """Of its values."""
-        return self.read(slice(0, 1), slice(0, 1)).dtype
+        """Of its values, before resizing and padding."""
+        empties = [
+            piece.packing.unpack(np.zeros(0, piece.values.dtype))
+            for series in self.series
+            for piece in series.pieces
+        ]
+        return Packing(markers=self.markers).unpack(np.concatenate(empties)).dtype
 
-    @property
+    @cached_property
     def sources(self) -> list[Path]:
         """The files that it is read from."""
         pieces = [piece for series in self.series for piece in series.pieces]

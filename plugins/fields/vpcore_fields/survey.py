@@ -101,11 +101,27 @@ def input_lines(streams: Mapping[str, Signal]) -> list[str]:
     ]
 
 
-def outside_range(variable: Variable, lowest: float, highest: float) -> str:
-    """A note on values that do not suit their range."""
+def range_notes(
+    variables: Sequence[Variable], extremes: np.ndarray, declared: Sequence[bool]
+) -> list[str]:
+    """On values that lie outside a `declared` range, or that any range dwarfs."""
+    notes = []
+    for variable, (lowest, highest), is_declared in zip(variables, extremes, declared, strict=True):
+        low, high = variable.range
+        outside = max(low - lowest, highest - high) > 0.01 * (high - low)
+        if (outside and is_declared) or 0 < highest - lowest < 1e-3 * (high - low):
+            notes.append(
+                f"{variable.name} has values from {_span(lowest, highest, variable.units)}, but "
+                f"its range is {_span(low, high, variable.units)}. PSNR, SSIM and colours go by it."
+            )
+    return notes
+
+
+def suspect_note(value: float) -> str:
+    """On a number that may mark missing values."""
     return (
-        f"{variable.name} has values from {_span(lowest, highest, variable.units)}, but its range "
-        f"is {_span(*variable.range, variable.units)}. PSNR, SSIM and colours go by the range."
+        f"{value:g} lies apart from all other values. If it marks missing ones, "
+        f"add --set data.missing={value:g}."
     )
 
 

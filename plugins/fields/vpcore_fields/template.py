@@ -7,10 +7,11 @@ import attrs
 import numpy as np
 
 from vpcore.signals import Signal
-from vpcore_fields import cf, grid_files
-from vpcore_fields.joining import Track
+from vpcore_fields import cf, stores
+from vpcore_fields.grid_files import Grid
 from vpcore_fields.stacks import resized
 from vpcore_fields.timeline import Timeline
+from vpcore_fields.tracks import Track
 
 if TYPE_CHECKING:
     import xarray
@@ -39,6 +40,8 @@ class Template:
     """Coordinates, their bounds, and the projection."""
     dims: tuple[str, ...]
     outputs: list[Output]
+    grid: Grid | None
+    """Of the source."""
     flips: tuple[int, ...]
     """The axes that were reversed for the model."""
 
@@ -58,9 +61,9 @@ def template_of(
     dims: tuple[str, ...] = ()
     outputs, names = [], iter(variable.name for variable in signal.variables)
     for track in tracks:
-        field = track.fields[track.places[track.find(context)[-1], 0]]
+        field = track.field_at(context[-1:])
         channels = tuple(next(names) for _ in track.names)
-        with grid_files.opened(field.source, field.group) as data:
+        with stores.opened(field.source, field.group) as data:
             layout = cf.Layout(data)
             axes, variable = layout.axes(field.key), layout.variables[field.key]
             dims = dims or axes.grid
@@ -89,7 +92,7 @@ def template_of(
     frame = xarray.Dataset(helpers, {k: v for k, v in coordinates.items() if k not in helpers})
     if size and tracks[0].fields[0].grid and size != tracks[0].fields[0].grid.size:
         frame = _resized(frame, dict(zip(dims, size, strict=True)))
-    return Template(frame, dims, outputs, flips)
+    return Template(frame, dims, outputs, tracks[0].fields[0].grid, flips)
 
 
 def _detached(variable: "xarray.Variable") -> "xarray.Variable":

@@ -88,7 +88,7 @@ class Timeline:
     @property
     def fps(self) -> float | None:
         """Frames a second, if the times have a unit."""
-        if not self.in_seconds:
+        if not self.in_seconds or len(self) < 2:
             return None
         return 1 / (self.mean_step() if self._months() else self.step)
 
