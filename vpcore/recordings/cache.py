@@ -56,7 +56,8 @@ class Mapped:
     order: Any = "C"
 
     def __getitem__(self, index: Any) -> np.ndarray:
-        return np.memmap(self.path, self.dtype, "r", self.offset, self.shape, self.order)[index]
+        name = str(self.path)  # NumPy would resolve a Path at each read
+        return np.memmap(name, self.dtype, "r", self.offset, self.shape, self.order)[index]
 
 
 def stored(
