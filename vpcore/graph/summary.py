@@ -108,8 +108,9 @@ def _costs(spec: Spec, graph: Graph) -> tuple[Counter[str], int]:
 
     objective = Objective(graph.eval(), spec)
     batch = Batch(graph.blank_clip(1, graph.window().length))
+    counter = _FlopCounter()  # type: ignore[no-untyped-call]
     hooks = torch.autograd.graph.saved_tensors_hooks(note, lambda x: x)
-    with torch.enable_grad(), hooks, _FlopCounter() as counter:
+    with torch.enable_grad(), hooks, counter:
 
         def count(function: Callable[..., Any], call: Call, *arguments: Any) -> Any:
             before = counter.flops

@@ -45,7 +45,7 @@ class FlowMatching(DirectPredictor):
         if not 1 <= len(options.widths) <= 8:
             raise UserError("needs 1 to 8 widths")
         self.output = features(*site.maps())
-        self.options, self.block = options, site.horizon
+        self.options, self.block, self.is_picture = options, site.horizon, site.input.is_picture
         self.noise_signals = {
             "start": features(site.horizon, *self.output.shape),
             "time": features(1),
@@ -69,13 +69,19 @@ class FlowMatching(DirectPredictor):
         end = torch.cat([target, target[:, -1:].expand_as(start[:, steps:])], dim=1)
         t = self._shifted((1 + torch.erf(noise["time"][:, 0] / math.sqrt(2))) / 2)
         point = torch.lerp(start, 2 * end - 1, t[:, None, None, None, None])
-        return self._estimate(context, point, t)[:, :steps], None
+        estimate = self._estimate(context, point, t)[:, :steps]
+        if self.is_picture:
+            # Blacker than a black truth is no error, so that backgrounds come out clean.
+            clipped = estimate.clamp(0, 1)
+            estimate = torch.where(clipped == target, clipped, estimate)
+        return estimate, None
 
     def forecast(self, context: Tensor, steps: int, noise: Mapping[str, Tensor]) -> Tensor:
         point = noise["start"]
         times = self._shifted(torch.linspace(0, 1, self.options.steps + 1, device=point.device))
         for t, later in pairwise(times.unbind()):
             end = self._estimate(context, point, t.expand(point.shape[0]))
+            end = end.clamp(0, 1) if self.is_picture else end
             point = torch.lerp(point, 2 * end - 1, (later - t) / (1 - t))
         return end[:, :steps]
 
