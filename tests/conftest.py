@@ -24,7 +24,8 @@ torch.set_num_threads(1)
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+    has_device = torch.cuda.is_available() or "VPCORE_TEST_DEVICE" in os.environ
+    if item.get_closest_marker("gpu") and not has_device:
         pytest.skip("no CUDA device")
 
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import attrs
 
-Kind = Literal["image", "heatmap", "labels", "points", "pose", "features"]
+Kind = Literal["image", "heatmap", "labels", "points", "pose", "skeleton", "path", "features"]
 
 Role = Literal["observed", "action", "known", "static"]
 
@@ -59,6 +59,8 @@ class Signal:
     | `labels` | `(height, width)` | class ids, or `UNLABELLED` |
     | `points` | `(points, 2)` | x and y in pixels; forecasts add a confidence |
     | `pose` | `(joints, 2 or 3)` | joint positions |
+    | `skeleton` | `(joints, 7)` | each joint's position and quaternion (w, x, y, z) in the world |
+    | `path` | `(3,)` | a position in the world, such as the root's |
     | `features` | `(channels, ...)`, or `(tokens, width)` | whatever a node computes |
     """
 
@@ -87,6 +89,10 @@ class Signal:
     """Whether values can be NaN, which leaves them out of losses and scores."""
     centred: bool = False
     """Whether a pose's first joint is its root, which is moved to the origin."""
+    up: tuple[float, float, float] = (0.0, 1.0, 0.0)
+    """The unit vector that points up, for positions in 3D."""
+    floor: float | None = None
+    """The usual height of the lowest joint along `up`, if known."""
     canvas: tuple[int, int] | None = None
     """Height and width of the frame that points lie in."""
     names: tuple[str, ...] = ()
@@ -94,7 +100,7 @@ class Signal:
     bones: tuple[tuple[int, int], ...] = ()
     """Pairs of points or joints that pictures connect."""
     groups: dict[str, tuple[int, ...]] = attrs.field(factory=dict, hash=False)
-    """Named sets of classes, which are also scored together."""
+    """Named sets of joints, or of classes, which are then also scored together."""
 
     @property
     def channels(self) -> int:

@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scoring_helpers import numbers
 
 import vpcore
 from helpers import ROOT, TINY, drifting
+from scoring_helpers import numbers
 from vpcore.api.plugin_objects import load_plugins
 from vpcore.components import Batch, Dataset
 from vpcore.data import shuffled

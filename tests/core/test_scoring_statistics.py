@@ -6,8 +6,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
-from scoring_helpers import scored
 
+from scoring_helpers import scored
 from vpcore.components import Metric, Score
 from vpcore.scoring.capacity import Capacity
 from vpcore.scoring.intervals import mean_interval, t_95

@@ -1,7 +1,7 @@
 import pytest
-from scoring_helpers import WEATHER
 
 from helpers import IMAGE, LABELS, PLUGINS, bundled
+from scoring_helpers import WEATHER
 from vpcore.signals import Signal
 from vpcore.testing import check_metric
 from vpcore_datasets.public.h36m import JOINT_NAMES

@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from scipy.stats import norm
-from scoring_helpers import metric, scored
 from skimage.metrics import structural_similarity
 from sklearn.metrics import jaccard_score, recall_score
 
 import vpcore
 from helpers import PLUGINS, TINY
+from scoring_helpers import metric, scored
 from vpcore import UserError
 from vpcore.signals import Signal
 from vpcore.testing import check_metric

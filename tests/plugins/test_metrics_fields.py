@@ -8,8 +8,8 @@ import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scores import continuous, functions, probability
-from scoring_helpers import WEATHER, metric, numbers, scored
 
+from scoring_helpers import WEATHER, metric, numbers, scored
 from vpcore.scoring.capacity import Capacity
 from vpcore.signals import Signal, Variable
 

@@ -5,10 +5,10 @@ import pytest
 import safetensors.torch
 import torch
 from scipy.linalg import sqrtm
-from scoring_helpers import metric, scored
 
 import vpcore
 from helpers import PLUGINS
+from scoring_helpers import metric, scored
 from vpcore.components import EnsembleMetric, masked_mean
 from vpcore.scoring.capacity import Capacity
 from vpcore.signals import Signal

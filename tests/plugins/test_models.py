@@ -15,6 +15,7 @@ from vpcore.components import Gaussian, Site
 from vpcore.graph import Noise, Objective, units
 from vpcore.signals import Signal, features
 from vpcore_baselines.phydnet import PhyCell
+from vpcore_baselines.predrnnpp import CausalLSTM
 from vpcore_baselines.trajgru import TrajGRUCell
 from vpcore_svg.model import Layer
 
@@ -43,14 +44,6 @@ def test_the_lstm_agrees_with_torch_s():
                 gates = getattr(linear, name).unflatten(0, (4, -1))[[0, 1, 3, 2]]
                 getattr(theirs, f"{name}_{side}_l0").copy_(gates.flatten(0, 1))
     torch.testing.assert_close(ours(x, None)[0], theirs(x)[0])
-
-
-@pytest.mark.parametrize("shape", [(2, 3), (2, 3, 2, 2)])
-def test_the_gates_hand_written_backward_agrees_with_finite_differences(shape):
-    memory = torch.randn(shape, dtype=torch.float64, requires_grad=True)
-    gates = torch.randn(2, 12, *shape[2:], dtype=torch.float64, requires_grad=True)
-    assert torch.autograd.gradcheck(layers.lstm_gates, (gates, memory))
-    assert torch.autograd.gradcheck(layers.lstm_gates, (gates, None))
 
 
 def test_the_cell_s_memory_stays_in_float32_under_bfloat16():
@@ -104,6 +97,28 @@ def test_a_transformer_forgets_what_leaves_its_window():
         node.advance(x, None, None)[0][:, -1],
         node.advance(x[:, -node.window :], None, None)[0][:, -1],
     )
+
+
+def test_a_trained_transformer_can_attend_to_all_earlier_tokens():
+    trained = model_and_batch("det-transformer")[1].nodes["model"]
+    wide = model_and_batch("det-transformer", {"predictor.model.window": 9})[1].nodes["model"]
+    wide.load_state_dict(trained.state_dict())
+    x = torch.randn(1, 9, 8, requires_grad=True)
+    found, wanted = (node.advance(x, None, None)[0] for node in (wide, trained))
+    torch.testing.assert_close(found[:, : trained.window], wanted[:, : trained.window])
+    assert torch.autograd.grad(found[0, -1].sum(), x)[0][0, 0].any()
+
+
+def test_predrnnpp_s_weights_of_format_1_give_the_same_output_gate():
+    cell, both = CausalLSTM(2, 3, 3), torch.randn(3, 6, 3, 3)
+    temporal, spatial = torch.randn(2, 1, 3, 4, 4)
+
+    def gate():
+        return cell.from_new(temporal)[:, -3:] + cell.read_spatial(spatial)
+
+    wanted = gate() + functional.conv2d(torch.cat([temporal, spatial], 1), both, padding=1)
+    cell.load_state_dict(cell.state_dict() | {"read_both.weight": both})
+    torch.testing.assert_close(gate(), wanted)
 
 
 def test_trajgru_with_zero_flow_leaves_its_state_unmoved():

@@ -120,7 +120,8 @@ def test_every_preset_runs_on_the_meta_device(source):
         (["simvp-mmnist", "data/mmnist-standard"], 46_769_665, 0),
         (["phydnet-mmnist", "data/mmnist-standard"], 3_091_732, 0),
         (["trajgru-mmnist", "data/mmnist-standard"], 4_196_797, 1e-4),
-        (["predrnnpp-mmnist", "data/mmnist-standard"], 38_600_000, 1e-3),
+        # OpenSTL's 38.6 million include a convolution in each cell that it never calls.
+        (["predrnnpp-mmnist", "data/mmnist-standard"], 38_600_000 - 4 * 256 * 128 * 25, 1e-3),
     ],
 )
 def test_parameter_counts_are_the_published_ones(sources, published, tolerance, tmp_path):

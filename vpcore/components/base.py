@@ -93,6 +93,8 @@ class Node(Component, nn.Module):
     channels_last: ClassVar[bool] = False
     """Whether the node works in any memory order, as `vpcore.layers` do. Its 4-D parameters are
     then stored channels-last, and its inputs are not copied to be contiguous."""
+    renamed: ClassVar[Mapping[str, str]] = {}
+    """The present name of each submodule that has had another, so that stored runs still open."""
 
     def __init__(self, options: Any = None, site: Site | None = None) -> None:
         super().__init__()

@@ -61,13 +61,16 @@ class Hardware:
             yield
             return
         cudnn = torch.backends.cudnn
-        before = cudnn.benchmark, cudnn.allow_tf32
+        before = torch.cuda.current_device(), cudnn.benchmark, cudnn.allow_tf32
+        torch.cuda.set_device(self.device)
         cudnn.benchmark, cudnn.allow_tf32 = tune, False
         try:
-            with torch.cuda.device(self.device):
-                yield
+            yield
         finally:
-            cudnn.benchmark, cudnn.allow_tf32 = before
+            card, cudnn.benchmark, cudnn.allow_tf32 = before
+            # Under torchrun, going back would claim memory on another rank's card.
+            if "LOCAL_RANK" not in os.environ:
+                torch.cuda.set_device(card)
 
 
 def _native_bfloat16(kind: str) -> bool:

@@ -6,9 +6,9 @@ on the batch size nor on the number of processes, and there is no generator stat
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
-import attrs
 import torch
 from torch import Tensor
 
@@ -19,7 +19,9 @@ _ROUNDS = ((30, 0xBF58476D1CE4E5B9 - 2**64), (27, 0x94D049BB133111EB - 2**64), (
 
 def mix(key: Tensor, counter: Tensor | int) -> Tensor:
     """Hash two 64-bit integers into one."""
-    x = key + (torch.zeros_like(key) + counter + 1) * _STRIDE
+    # Inductor would fold a plain zero and the counter into a constant of more than 64 bits.
+    zero = key ^ key
+    x = key + (zero + counter + 1) * _STRIDE
     for shift, factor in _ROUNDS:
         x = (x ^ ((x >> shift) & (2 ** (64 - shift) - 1))) * factor
     return x
@@ -44,7 +46,7 @@ class FreshNoise:
         return torch.randn_like(like)
 
 
-@attrs.frozen
+@dataclass(frozen=True)  # torch.compile cannot make an instance of a frozen attrs class
 class Noise:
     """Addressed noise for a batch."""
 
@@ -58,7 +60,7 @@ class Noise:
 
     def to(self, device: torch.device) -> "Noise":
         """The same numbers, made on another device."""
-        return Noise(self.keys.to(device, non_blocking=True))
+        return Noise(self.keys.to(device, non_blocking=device.type == "cuda"))
 
     def samples(self, first: int, count: int) -> "Noise":
         """For the batch repeated `count` times, once for each sample from `first` on."""

@@ -1,6 +1,15 @@
 """Layers and tensor helpers that several plugins need."""
 
-from vpcore.layers.blocks import Activation, Norm, UpConv, activation, conv_block, norm, up_block
+from vpcore.layers.blocks import (
+    Activation,
+    Norm,
+    UpConv,
+    activation,
+    conv_block,
+    conv_stack,
+    norm,
+    up_block,
+)
 from vpcore.layers.cells import full_precision, scan, scan_stack, without_autocast
 from vpcore.layers.conditions import as_map, map_channels
 from vpcore.layers.lstm import ConvLSTMCell, lstm_gates
@@ -29,6 +38,7 @@ __all__ = [
     "as_map",
     "channels_to_time",
     "conv_block",
+    "conv_stack",
     "fold",
     "framewise",
     "full_precision",

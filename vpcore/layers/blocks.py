@@ -1,10 +1,11 @@
 """Convolution, norm and activation, as lists of layers to unpack into a `Framewise`."""
 
 import math
-from typing import Any, Literal
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Literal
 
-from torch import Tensor, nn
-from torch.nn import functional
+from torch import nn
 
 from vpcore.layers.time import StepBatchNorm
 
@@ -13,19 +14,7 @@ Activation = Literal["leaky_relu", "relu", "silu", "tanh", "sigmoid", "none"]
 
 
 class UpConv(nn.ConvTranspose2d):
-    """A transposed convolution that adds its bias itself: oneDNN is slow to get that gradient."""
-
-    def forward(self, x: Tensor, output_size: list[int] | None = None) -> Tensor:
-        y = self.unbiased(x, self.weight)
-        return y if self.bias is None else y.add_(self.bias.to(y.dtype)[:, None, None])
-
-    def unbiased(self, x: Tensor, weight: Tensor) -> Tensor:
-        """The convolution alone, with these weights."""
-        geometry: Any = self.stride, self.padding, self.output_padding, self.groups, self.dilation
-        if x.shape[2:] == (1, 1) and geometry[1:] == ((0, 0), (0, 0), 1, (1, 1)):
-            spread = weight.movedim(1, -1)  # one pixel to a map: far faster as a matrix product
-            return (x.flatten(1) @ spread.flatten(1)).unflatten(1, spread.shape[1:]).movedim(-1, 1)
-        return functional.conv_transpose2d(x, weight, None, *geometry)
+    """A transposed convolution that `Framewise` can split between its inputs."""
 
 
 def norm(kind: Norm, channels: int) -> list[nn.Module]:
@@ -55,6 +44,11 @@ def conv_block(
     """A 3x3 convolution, or a 4x4 one that halves the map."""
     conv = nn.Conv2d(inputs, outputs, 4, 2, 1) if halve else nn.Conv2d(inputs, outputs, 3, 1, 1)
     return [conv, *norm(normed, outputs), *activation(act)]
+
+
+def conv_stack(widths: Sequence[int], normed: Norm) -> list[nn.Module]:
+    """A `conv_block` from each width to the next."""
+    return [layer for pair in pairwise(widths) for layer in conv_block(*pair, normed)]
 
 
 def up_block(

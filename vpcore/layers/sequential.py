@@ -1,8 +1,10 @@
 """Ordinary layers, applied to sequences."""
 
+from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
+from torch.nn import functional
 
 from vpcore.layers.blocks import UpConv
 from vpcore.layers.time import StepBatchNorm, fold, join, unfold
@@ -26,18 +28,22 @@ class Framewise(nn.Sequential):
 
 def _splits(layer: Any) -> bool:
     """A hook, such as spectral norm's, needs the layer to be called."""
-    plain = type(layer) in (nn.Conv2d, UpConv) and layer.groups == 1
+    plain = type(layer) in (nn.Conv2d, UpConv) and (layer.groups, layer.padding_mode) == (
+        1,
+        "zeros",
+    )
     return plain and not (layer._forward_pre_hooks or layer._forward_hooks)
 
 
 def _beside_held(conv: Any, moving: Tensor, held: Tensor) -> Tensor:
     """Convolve an input that is the same at every step, such as a frozen skip, only once."""
-    transposed = isinstance(conv, UpConv)
-    weights = conv.weight.split([moving.shape[2], held.shape[2]], dim=0 if transposed else 1)
-    each, once = (
-        conv.unbiased(x, weight) if transposed else conv._conv_forward(x, weight, None)
-        for x, weight in zip((fold(moving), held[:, 0].to(moving.dtype)), weights, strict=True)
-    )
+    geometry = {"stride": conv.stride, "padding": conv.padding, "dilation": conv.dilation}
+    convolve, axis = partial(functional.conv2d, **geometry), 1
+    if isinstance(conv, UpConv):
+        geometry["output_padding"] = conv.output_padding
+        convolve, axis = partial(functional.conv_transpose2d, **geometry), 0
+    first, second = conv.weight.split([moving.shape[2], held.shape[2]], dim=axis)
+    each, once = convolve(fold(moving), first), convolve(held[:, 0].to(moving.dtype), second)
     if conv.bias is not None:
         once = once + conv.bias.to(once.dtype)[:, None, None]
     total = each.movedim(1, -1).unflatten(0, (moving.shape[1], -1)) + once.movedim(1, -1)

@@ -17,7 +17,14 @@ from vpcore.errors import UserError
 from vpcore.graph import Graph
 from vpcore.progress import say
 from vpcore.runs.folder import Run
-from vpcore.runs.tensors import FROZEN, load_note, load_tensors, save_tensors, set_weights
+from vpcore.runs.tensors import (
+    FROZEN,
+    load_note,
+    load_tensors,
+    present_name,
+    save_tensors,
+    set_weights,
+)
 
 KEPT = 2
 _OPTIMISER, _CALLBACK = "optimiser/", "callback/"
@@ -56,7 +63,8 @@ class Checkpoint:
         state: dict[int, dict[str, Any]] = defaultdict(dict)
         for label, value in (self._under(_OPTIMISER) | self.note.get("numbers", {})).items():
             name, key = label.split("/")
-            parameter = parameters[name]
+            if (parameter := parameters.get(present_name(graph, name))) is None:
+                continue  # its node has folded it into other weights
             if isinstance(value, Tensor) and value.shape == parameter.shape:
                 # A fused optimiser walks raw memory, so its state must lie as the weights do.
                 value = parameter.detach().to(value.dtype, copy=True).copy_(value)

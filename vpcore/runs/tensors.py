@@ -62,6 +62,13 @@ def load_weights(model: nn.Module, path: Path) -> dict[str, Any]:
     return load_note(path)
 
 
+def present_name(model: nn.Module, name: str) -> str:
+    """A stored weight's name, after any renaming of its node's submodules."""
+    node, *path = name.split(".")
+    renamed = getattr(getattr(model, node, None), "renamed", {})
+    return ".".join([node, *(renamed.get(part, part) for part in path)])
+
+
 def misfits(model: nn.Module, tensors: Mapping[str, Tensor]) -> list[str]:
     """The entries of a model's `state_dict` that these tensors lack, or have in another shape."""
     own = model.state_dict()
@@ -70,10 +77,11 @@ def misfits(model: nn.Module, tensors: Mapping[str, Tensor]) -> list[str]:
 
 def set_weights(model: nn.Module, tensors: Mapping[str, Tensor], path: Path) -> None:
     """Fill a model with tensors that came from `path`. The file may have more nodes than it."""
+    tensors = {present_name(model, name): x for name, x in tensors.items()}
     if odd := misfits(model, tensors):
         raise UserError(
             f"the weights in {path} do not fit this model, at {some(odd, 3)}. Keep the keys that "
             "shape the model as they were, and the size unless the model is convolutional; to "
             "score further ahead, set eval.horizon."
         )
-    model.load_state_dict({name: tensors[name] for name in model.state_dict()})
+    model.load_state_dict(tensors, strict=False)

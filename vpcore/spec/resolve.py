@@ -13,6 +13,7 @@ from vpcore.components import Callback, Loss, Optimizer, Prior
 from vpcore.discovery import Plugins
 from vpcore.errors import UserError, at, suggest
 from vpcore.spec.convert import BadKeyError, key_of, structure, unstructure
+from vpcore.spec.data_tables import with_data_tables
 from vpcore.spec.document import Document, Key, Overrides, Table
 from vpcore.spec.schema import WIRINGS, EvalOptions, HeadWiring, TrainOptions, Wiring
 
@@ -104,6 +105,7 @@ class Spec:
 
 def resolve(document: Document, plugins: Plugins) -> Spec:
     """Check a document."""
+    document = with_data_tables(document)
     for section in document.table:
         if section not in _SECTIONS:
             remedy = suggest(section, (*_SECTIONS, "extends"))

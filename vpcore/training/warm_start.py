@@ -4,7 +4,7 @@ from vpcore.errors import UserError, some
 from vpcore.graph import Graph
 from vpcore.progress import say
 from vpcore.runs import Run
-from vpcore.runs.tensors import misfits, stored_weights
+from vpcore.runs.tensors import misfits, present_name, stored_weights
 
 
 def load_first_weights(run: Run, graph: Graph) -> None:
@@ -14,7 +14,8 @@ def load_first_weights(run: Run, graph: Graph) -> None:
         return
     source = Run.open(run.spec.train.start_from, run.spec.plugins)
     path = source.weights(source.available("best"))
-    stored, own = stored_weights(path), graph.state_dict()
+    stored = {present_name(graph, name): x for name, x in stored_weights(path).items()}
+    own = graph.state_dict()
     fresh = misfits(graph, stored)
     if len(fresh) == len(own):
         raise UserError(
@@ -23,7 +24,7 @@ def load_first_weights(run: Run, graph: Graph) -> None:
         )
     for node in _by_node(fresh):
         graph.nodes[node].load_pretrained()
-    graph.load_state_dict({name: stored[name] for name in own if name not in fresh}, strict=False)
+    graph.load_state_dict({k: x for k, x in stored.items() if k not in fresh}, strict=False)
     if fresh:
         names = [name.removeprefix("node_") for name in fresh]
         say(f"Not loaded, being new or of another shape than in {source.path}: {some(names, 12)}.")

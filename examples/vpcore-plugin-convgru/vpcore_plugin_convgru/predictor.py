@@ -27,14 +27,14 @@ class ConvGRU(RecurrentPredictor):
         self.from_input = layers.Framewise(nn.Conv2d(inputs, 3 * hidden, 3, padding=1))
         self.gates = nn.Conv2d(hidden, 2 * hidden, 3, padding=1)
         self.candidate = nn.Conv2d(hidden, hidden, 3, padding=1)
-        self.leave = layers.Framewise(nn.Conv2d(hidden, channels, 3, padding=1), nn.Tanh())
+        self.out_proj = layers.Framewise(nn.Conv2d(hidden, channels, 3, padding=1), nn.Tanh())
         self.output = features(channels, height, width)
 
     def advance(self, x: Tensor, z: Tensor | None, state: State) -> tuple[Tensor, State]:
         # The input's share of the gates needs no state, so all ticks get theirs at once.
         steps = layers.steps_of(self.from_input(layers.join(x, z)))
         outputs, state = layers.scan(self.step, steps, state)
-        return self.leave(layers.stack_steps(outputs)), state
+        return self.out_proj(layers.stack_steps(outputs)), state
 
     def step(self, x: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
         reset, update, new = x.chunk(3, dim=1)  # each [batch, hidden, height, width]

@@ -1,7 +1,7 @@
 """The encoder-forecaster of Shi et al. (2017), and its ConvLSTM form."""
 
 from abc import abstractmethod
-from typing import Any
+from typing import Any, ClassVar
 
 import attrs
 import torch
@@ -14,7 +14,7 @@ from vpcore.signals import features
 
 
 @attrs.frozen(kw_only=True)
-class ForecasterOptions:
+class EncoderForecasterOptions:
     """The widths of the three levels."""
 
     stem: Count = 16
@@ -23,11 +23,12 @@ class ForecasterOptions:
     """Channels of the cells at full, half and quarter size."""
 
 
-class Forecaster(DirectPredictor):
+class EncoderForecaster(DirectPredictor):
     """Three recurrent levels read the context. Three more start from their states, top down."""
 
     channels_last = True
-    Options: Any = ForecasterOptions
+    renamed: ClassVar = {"leave": "out_proj"}
+    Options: Any = EncoderForecasterOptions
 
     @classmethod
     def multiple(cls, options: Any) -> int:
@@ -37,7 +38,7 @@ class Forecaster(DirectPredictor):
     def cell(self, options: Any, inputs: int, hidden: int, size: tuple[int, int]) -> nn.Module:
         """A module of `(step, state) -> (output, state)`."""
 
-    def __init__(self, options: ForecasterOptions, site: Site) -> None:
+    def __init__(self, options: EncoderForecasterOptions, site: Site) -> None:
         super().__init__()
         channels, height, width = site.maps()
         stem, (fine, middle, coarse) = options.stem, options.widths
@@ -66,7 +67,7 @@ class Forecaster(DirectPredictor):
             layers.UpConv(middle, middle, 4, 2, 1),
             layers.UpConv(coarse, coarse, 4, 2, 1),
         )
-        self.leave = layers.Framewise(nn.Conv2d(stem, channels, 1))
+        self.out_proj = layers.Framewise(nn.Conv2d(stem, channels, 1))
         self.output = features(channels, height, width)
 
     def forecast(self, context: Tensor, steps: int) -> Tensor:
@@ -79,7 +80,7 @@ class Forecaster(DirectPredictor):
         x = layers.stack_steps(outputs[-1:] * steps)
         for cell, up, state in reversed(list(zip(self.writers, self.up, states, strict=True))):
             x = up(layers.stack_steps(layers.scan(cell, layers.steps_of(x), state)[0]))
-        return self.leave(x)
+        return self.out_proj(x)
 
 
 class PeepholeCell(nn.Module):
@@ -105,11 +106,11 @@ class PeepholeCell(nn.Module):
         return hidden, (hidden, memory)
 
 
-class ConvLSTMForecaster(Forecaster):
+class ConvLSTMForecaster(EncoderForecaster):
     """The encoder-forecaster of Shi et al., with ConvLSTM cells."""
 
     @attrs.frozen(kw_only=True)
-    class Options(ForecasterOptions):
+    class Options(EncoderForecasterOptions):
         peepholes: bool = True
         """Whether the gates see the memory."""
 

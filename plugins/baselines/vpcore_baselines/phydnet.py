@@ -10,6 +10,7 @@ from vpcore import layers
 from vpcore.bounds import Count, Depth, Weight
 from vpcore.components import RecurrentPredictor, Site, State
 from vpcore.signals import features
+from vpcore_baselines.cpu_layers import Float32GroupNorm
 
 
 class PhyCell(nn.Module):
@@ -21,7 +22,7 @@ class PhyCell(nn.Module):
         super().__init__()
         side = 2 * radius + 1
         self.derivatives = nn.Conv2d(width, side**2, side, padding=radius)
-        self.combine = nn.Sequential(nn.GroupNorm(side, side**2), nn.Conv2d(side**2, width, 1))
+        self.combine = nn.Sequential(Float32GroupNorm(side, side**2), nn.Conv2d(side**2, width, 1))
         self.gain = nn.Conv2d(2 * width, width, 3, padding=1)
         powers = [
             [u**i / math.factorial(i) for u in range(-radius, radius + 1)] for i in range(side)
@@ -44,7 +45,7 @@ class PhyCell(nn.Module):
 
 def _block(conv: nn.Conv2d | nn.ConvTranspose2d) -> list[nn.Module]:
     width = conv.out_channels
-    return [conv, nn.GroupNorm(math.gcd(width, 16), width), nn.LeakyReLU(0.2)]
+    return [conv, Float32GroupNorm(math.gcd(width, 16), width), nn.LeakyReLU(0.2)]
 
 
 def _same(width: int, count: int) -> list[nn.Module]:

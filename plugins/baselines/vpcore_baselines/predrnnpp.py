@@ -1,6 +1,6 @@
 """PredRNN++ (Wang et al., 2018): causal LSTMs, a zigzag memory and a gradient highway."""
 
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import attrs
 import torch
@@ -28,8 +28,8 @@ class CausalLSTM(nn.Module):
         self.from_new = _conv(width, 4 * width, kernel)
         self.from_spatial = _conv(width, 3 * width, kernel)
         self.read_spatial = _conv(width, width, kernel)
-        self.read_both = _conv(2 * width, width, kernel)
         self.merge = _conv(2 * width, width, 1)
+        self.register_load_state_dict_pre_hook(_fold_format_1)  # type: ignore[no-untyped-call]
 
     def forward(self, x: Tensor, spatial: Tensor, state: State) -> tuple[Tensor, Tensor, State]:
         width = self.width
@@ -53,9 +53,18 @@ class CausalLSTM(nn.Module):
         spatial = _update(gates, carried.tanh())
 
         both = torch.cat([temporal, spatial], dim=1)
-        read = read + read_new + self.read_spatial(spatial) + self.read_both(both)
+        read = read + read_new + self.read_spatial(spatial)
         hidden = read.tanh() * self.merge(both).tanh()
         return hidden, spatial, (hidden, temporal)
+
+
+def _fold_format_1(cell: CausalLSTM, state: dict[str, Tensor], prefix: str, *_: object) -> None:
+    """Runs of format 1 convolve both memories a second time for the output gate. That is linear."""
+    if (both := state.pop(f"{prefix}read_both.weight", None)) is not None:
+        temporal, spatial = both.chunk(2, dim=1)
+        state[f"{prefix}from_new.weight"] = state[f"{prefix}from_new.weight"].clone()
+        state[f"{prefix}from_new.weight"][-cell.width :] += temporal
+        state[f"{prefix}read_spatial.weight"] = state[f"{prefix}read_spatial.weight"] + spatial
 
 
 def _update(gates: Tensor, memory: Tensor | float) -> Tensor:
@@ -82,6 +91,7 @@ class PredRNNpp(RecurrentPredictor):
     """PredRNN++, on frames cut into patches."""
 
     channels_last = True
+    renamed: ClassVar = {"leave": "out_proj"}
 
     @attrs.frozen(kw_only=True)
     class Options:
@@ -103,15 +113,15 @@ class PredRNNpp(RecurrentPredictor):
         self.output = features(*site.maps())
         self.hidden = hidden = options.hidden
         patched, kernel = self.output.channels * options.patch**2, 2 * options.radius + 1
-        self.enter = layers.Framewise(nn.PixelUnshuffle(options.patch))
+        self.in_proj = layers.Framewise(nn.PixelUnshuffle(options.patch))
         widths = [patched, *[hidden] * (options.cells - 1)]
         self.cells = nn.ModuleList(CausalLSTM(inputs, hidden, kernel) for inputs in widths)
         self.highway = GradientHighway(hidden, kernel)
-        self.leave = layers.Framewise(_conv(hidden, patched, 1), nn.PixelShuffle(options.patch))
+        self.out_proj = layers.Framewise(_conv(hidden, patched, 1), nn.PixelShuffle(options.patch))
 
     def advance(self, x: Tensor, z: Tensor | None, state: State) -> tuple[Tensor, State]:
-        outputs, state = layers.scan(self._step, layers.steps_of(self.enter(x)), state)
-        return self.leave(layers.stack_steps(outputs)), state
+        outputs, state = layers.scan(self._step, layers.steps_of(self.in_proj(x)), state)
+        return self.out_proj(layers.stack_steps(outputs)), state
 
     def _step(self, x: Tensor, state: State) -> tuple[Tensor, State]:
         if state is None:

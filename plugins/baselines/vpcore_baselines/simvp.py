@@ -1,7 +1,7 @@
 """SimVP with gated spatio-temporal attention (Gao et al., 2022; Tan et al., 2022)."""
 
 from itertools import pairwise
-from typing import Literal
+from typing import ClassVar, Literal
 
 import attrs
 import torch
@@ -11,10 +11,7 @@ from vpcore import layers
 from vpcore.bounds import Count, Depth
 from vpcore.components import DirectPredictor, Site
 from vpcore.signals import features
-
-
-def _depthwise(width: int, kernel: int, dilation: int = 1) -> nn.Conv2d:
-    return nn.Conv2d(width, width, kernel, 1, dilation * (kernel // 2), dilation, groups=width)
+from vpcore_baselines.cpu_layers import LargeDepthwiseConv, PointwiseConv
 
 
 class GatedBlock(nn.Module):
@@ -24,28 +21,28 @@ class GatedBlock(nn.Module):
         super().__init__()
         self.norm = nn.Sequential(*layers.norm(norm, width))
         self.attend = nn.Sequential(
-            nn.Conv2d(width, width, 1),
+            PointwiseConv(width, width),
             nn.GELU(),
-            _depthwise(width, 5),
-            _depthwise(width, 7, dilation=3),
-            nn.Conv2d(width, 2 * width, 1),
+            LargeDepthwiseConv(width, 5),
+            LargeDepthwiseConv(width, 7, dilation=3),
+            PointwiseConv(width, 2 * width),
             nn.GLU(dim=1),
-            nn.Conv2d(width, width, 1),
+            PointwiseConv(width, width),
         )
         self.mlp = nn.Sequential(
             *layers.norm(norm, width),
-            nn.Conv2d(width, ratio * width, 1),
-            _depthwise(ratio * width, 3),
+            PointwiseConv(width, ratio * width),
+            nn.Conv2d(ratio * width, ratio * width, 3, padding=1, groups=ratio * width),
             nn.GELU(),
-            nn.Conv2d(ratio * width, width, 1),
+            PointwiseConv(ratio * width, width),
         )
         self.scales = nn.Parameter(torch.full((2, width, 1, 1), 0.01))
-        self.leave = nn.Identity() if outputs == width else nn.Conv2d(width, outputs, 1)
+        self.out_proj = nn.Identity() if outputs == width else PointwiseConv(width, outputs)
 
     def forward(self, x: Tensor) -> Tensor:
         normed = self.norm(x)
         x = torch.addcmul(x, self.attend(normed) + normed, self.scales[0])
-        return self.leave(torch.addcmul(x, self.mlp(x), self.scales[1]))
+        return self.out_proj(torch.addcmul(x, self.mlp(x), self.scales[1]))
 
 
 def _conv(
@@ -54,7 +51,7 @@ def _conv(
     conv = nn.Conv2d(
         inputs, width * (4 if change == "double" else 1), 3, 2 if change == "halve" else 1, 1
     )
-    shuffle = [nn.PixelShuffle(2)] * (change == "double")
+    shuffle = [nn.PixelShuffle(2)] if change == "double" else []
     return [conv, *shuffle, nn.GroupNorm(2 - width % 2, width), nn.SiLU()]
 
 
@@ -62,6 +59,7 @@ class SimVP(DirectPredictor):
     """SimVP-gSTA. It answers with as many frames as it reads, and is fed back for more."""
 
     channels_last = True
+    renamed: ClassVar = {"leave": "out_proj"}
 
     @attrs.frozen(kw_only=True)
     class Options:
@@ -100,7 +98,7 @@ class SimVP(DirectPredictor):
         self.decode = layers.Framewise(
             *_conv(width, width, "double"), *_conv(width, width), *_conv(width, width, "double")
         )
-        self.leave = layers.Framewise(*_conv(width, width), nn.Conv2d(width, channels, 1))
+        self.out_proj = layers.Framewise(*_conv(width, width), nn.Conv2d(width, channels, 1))
 
     def forecast(self, context: Tensor, steps: int) -> Tensor:
         skip = self.stem(context)
@@ -108,4 +106,4 @@ class SimVP(DirectPredictor):
         hidden = layers.channels_to_time(hidden, context.shape[1])
         if steps < context.shape[1]:
             hidden, skip = (layers.stack_steps(layers.steps_of(x)[:steps]) for x in (hidden, skip))
-        return self.leave(self.decode(hidden) + skip)
+        return self.out_proj(self.decode(hidden) + skip)

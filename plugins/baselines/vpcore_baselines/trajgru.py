@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from vpcore import layers
 from vpcore.bounds import Count, Depth
-from vpcore_baselines.forecaster import Forecaster, ForecasterOptions
+from vpcore_baselines.forecaster import EncoderForecaster, EncoderForecasterOptions
 
 
 class TrajGRUCell(nn.Module):
@@ -36,11 +36,11 @@ class TrajGRUCell(nn.Module):
         return state.to(x.dtype), state
 
 
-class TrajGRU(Forecaster):
+class TrajGRU(EncoderForecaster):
     """The encoder-forecaster of Shi et al., with TrajGRU cells."""
 
     @attrs.frozen(kw_only=True)
-    class Options(ForecasterOptions):
+    class Options(EncoderForecasterOptions):
         links: Depth = 13
         """Flows in each cell."""
         flow_width: Count = 32

@@ -1,4 +1,4 @@
-"""Encoders, and the decoder stages that mirror them."""
+"""Encoders that are trained from scratch."""
 
 from vpcore import hookimpl
 
@@ -10,14 +10,4 @@ def vpcore_encoders() -> dict[str, str]:
         "dcgan": "vpcore_encoders.dcgan:DcganEncoder",
         "vgg": "vpcore_encoders.vgg:VggEncoder",
         "linear": "vpcore_encoders.linear:LinearEncoder",
-    }
-
-
-@hookimpl
-def vpcore_heads() -> dict[str, str]:
-    """Decoder stages."""
-    return {
-        "dcgan_stage": "vpcore_encoders.dcgan:DcganStage",
-        "vgg_stage": "vpcore_encoders.vgg:VggStage",
-        "vector_stage": "vpcore_encoders.pyramid:VectorStage",
     }

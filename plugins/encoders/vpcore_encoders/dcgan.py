@@ -1,11 +1,10 @@
 """DCGAN's strided convolutions (Radford et al., 2016), as MSPred and SVG use them."""
 
 import attrs
-from torch import Tensor
 
 from vpcore import UserError, layers
 from vpcore.bounds import Count
-from vpcore.components import Site, Stage
+from vpcore.components import Site
 from vpcore.signals import features
 from vpcore_encoders.pyramid import Pyramid
 
@@ -43,26 +42,3 @@ class DcganEncoder(Pyramid):
             self.add_stage(block, features(channels, rows, columns))
         if options.vector:
             self.add_vector([], (channels, rows, columns), options.vector, options.norm)
-
-
-class DcganStage(Stage):
-    """Puts its inputs side by side, and doubles the map with a 4x4 transposed convolution."""
-
-    channels_last = True
-
-    @attrs.frozen(kw_only=True)
-    class Options:
-        width: Count | None = None
-        """Channels of the output; by default half of the last input's."""
-        norm: layers.Norm = "batch"
-        """The normalisation."""
-
-    def __init__(self, options: Options, site: Site) -> None:
-        super().__init__()
-        channels, rows, columns = site.maps()
-        width = options.width or max(1, site.inputs[-1].channels // 2)
-        self.layers = layers.Framewise(*layers.up_block(channels, width, options.norm))
-        self.output = features(width, 2 * rows, 2 * columns)
-
-    def forward(self, *inputs: Tensor) -> Tensor:
-        return self.layers(*inputs)

@@ -24,7 +24,11 @@ class LinearEncoder(Encoder):
 
     def __init__(self, options: Options, site: Site) -> None:
         super().__init__()
-        self.output = features(*[site.input.channels] * options.tokens, options.width)
+        self.output = (
+            features(site.input.channels, options.width)
+            if options.tokens
+            else features(options.width)
+        )
         self.linear = nn.Linear(math.prod(site.input.shape), math.prod(self.output.shape))
 
     def forward(self, x: Tensor) -> Tensor:

@@ -45,8 +45,10 @@ class DenseHead(Head):
         super().__init__()
         width, rows, columns = site.maps()
         blocks: list[nn.Module] = []
-        for _ in range(count := doublings(site)):
-            blocks += layers.up_block(width, width := options.width, options.norm, "relu")
+        count = doublings(site)
+        for _ in range(count):
+            blocks += layers.up_block(width, options.width, options.norm, "relu")
+            width = options.width
         self.layers = layers.Framewise(*blocks, nn.Conv2d(width, channels, 1))
         self.output = features(channels, rows << count, columns << count)
 

@@ -35,7 +35,9 @@ class FrameHead(Head):
         stream, (width, rows, columns), growth = site.target("image"), site.maps(), doublings(site)
         if max(options.channels, default=0) >= stream.channels:
             raise UserError(f"can pick only the channels 0 to {stream.channels - 1}")
-        if growth > options.project or (width != stream.channels and not options.project):
+        if growth > (1 if options.project else 0) or (
+            width != stream.channels and not options.project
+        ):
             takes = (
                 "maps of the frames' size, or half of it"
                 if options.project

@@ -25,7 +25,8 @@ class SegmentationHead(DenseHead):
     def __init__(self, options: Options, site: Site) -> None:
         super().__init__(options, site, len(site.target("labels").names))
         self.result = stream = site.target("labels")
-        for name in options.class_weights.keys() - set(stream.names):
+        if unknown := options.class_weights.keys() - set(stream.names):
+            name = min(unknown)
             raise UserError(f"has no class {name!r} ({suggest(name, stream.names)})")
         weights = [options.class_weights.get(name, 1.0) for name in stream.names]
         self.register_buffer("weights", torch.tensor(weights), persistent=False)

@@ -1,6 +1,7 @@
 """A model for things that keep their look as they move over a still background."""
 
 import math
+from typing import ClassVar
 
 import attrs
 import torch
@@ -25,6 +26,7 @@ class Sprites(DirectPredictor):
     """
 
     channels_last = True
+    renamed: ClassVar = {"enter": "in_proj", "leave": "out_proj"}
 
     @attrs.frozen(kw_only=True)
     class Options:
@@ -44,26 +46,26 @@ class Sprites(DirectPredictor):
         self.output = features(*site.maps())
         self.options, self.block = options, site.horizon
         width = options.width
-        self.enter = nn.Linear(2 * (site.context + 2 + 2 * OCTAVES) + 1, width)
+        self.in_proj = nn.Linear(2 * (site.context + 2 + 2 * OCTAVES) + 1, width)
         self.blocks = nn.ModuleList(
             nn.Sequential(
                 nn.LayerNorm(width), nn.Linear(width, width), nn.SiLU(), nn.Linear(width, width)
             )
             for _ in range(options.depth)
         )
-        self.leave = nn.Linear(width, 2 * site.horizon)
-        nn.init.zeros_(self.leave.bias)
-        self.leave.weight.data *= 0.02
+        self.out_proj = nn.Linear(width, 2 * site.horizon)
+        nn.init.zeros_(self.out_proj.bias)
+        self.out_proj.weight.data *= 0.02
 
     def forecast(self, context: Tensor, steps: int) -> Tensor:
         with layers.without_autocast(context):
             scene = take_apart(
                 context.detach().contiguous(), self.options.count, self.options.rounds
             )
-            x = self.enter(_describe(scene))
+            x = self.in_proj(_describe(scene))
             for block in self.blocks:
                 x = x + block(x)
-            departure, blur = self.leave(x).unflatten(3, (2, -1))[..., :steps].unbind(3)
+            departure, blur = self.out_proj(x).unflatten(3, (2, -1))[..., :steps].unbind(3)
             ahead = torch.arange(1, steps + 1, device=x.device)
             shift = ahead * scene.moves[:, :, -1, :, None] + PIXELS_A_UNIT * departure
             spread = 0.1 + (blur + 1).exp()

@@ -24,5 +24,5 @@ def vpcore_latents() -> dict[str, str]:
 
 @hookimpl
 def vpcore_presets() -> Path:
-    """The thesis's transformer rows."""
+    """The thesis's recipes, and every row of its tables."""
     return Path(__file__).with_name("presets")

@@ -3,6 +3,7 @@
 import math
 
 import attrs
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -21,7 +22,8 @@ class TokenOptions:
     heads: Count = 4
     """Attention heads."""
     window: Count | None = None
-    """The most ticks attended to; by default those of a training clip."""
+    """The most ticks attended to; by default those of a training clip. Positions past those
+    keep their random first values, as in the thesis's Figure 5.8."""
 
     def tokens(self, signal: Signal) -> Signal:
         """The tokens of one step of this input."""
@@ -32,12 +34,16 @@ class TokenOptions:
 class Tokeniser(nn.Module):
     """Turns steps into tokens, and adds learned positions, counted from the window's start."""
 
-    def __init__(self, signal: Signal, tokens: Signal, positions: int) -> None:
+    untrained: Tensor
+
+    def __init__(self, signal: Signal, tokens: Signal, trained: int, positions: int) -> None:
         super().__init__()
         self.joints, width = tokens.shape
         self.values = math.prod(signal.shape) // self.joints
         self.embed = nn.Identity() if self.values == width else nn.Linear(self.values, width)
-        self.positions = nn.Parameter(0.02 * torch.randn(positions, 1, width))
+        self.positions = nn.Parameter(0.02 * torch.randn(trained, 1, width))
+        fixed = np.random.default_rng(0).normal(0, 0.02, (positions - trained, 1, width))
+        self.register_buffer("untrained", torch.tensor(fixed).float(), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
         # The residual stream adds up many small terms, so it stays in float32.
@@ -45,7 +51,7 @@ class Tokeniser(nn.Module):
 
     def placed(self, tokens: Tensor) -> Tensor:
         """With positions."""
-        return tokens + self.positions[: tokens.shape[1]]
+        return tokens + torch.cat([self.positions, self.untrained])[: tokens.shape[1]]
 
 
 class Attention(nn.Module):

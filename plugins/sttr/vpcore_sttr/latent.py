@@ -41,7 +41,7 @@ class STTRGaussian(Latent):
         tokens = options.tokens(site.input)
         self.span = min(options.window or site.ticks, site.ticks) + 1
         self.shift = int(options.token == "target")
-        self.tokeniser = Tokeniser(site.input, tokens, self.span)
+        self.tokeniser = Tokeniser(site.input, tokens, self.span, self.span)
         self.attend = Mixer(tokens, options.heads, causal=False)
         self.prior_net = Sampler(math.prod(site.prepared.shape), 2 * options.dimensions)
         self.posterior_net = Sampler(math.prod(tokens.shape), 2 * options.dimensions)

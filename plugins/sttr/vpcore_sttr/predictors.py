@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Literal
+from typing import ClassVar, Literal
 
 import attrs
 import torch
@@ -32,6 +32,7 @@ class Transformer(RecurrentPredictor):
     """
 
     channels_last = True
+    renamed: ClassVar = {"leave": "out_proj"}
     takes_conditions = True
     Options = TransformerOptions
 
@@ -40,14 +41,12 @@ class Transformer(RecurrentPredictor):
         tokens = options.tokens(site.input)
         width = tokens.shape[-1]
         self.window = options.window or site.ticks
-        if self.window > site.ticks:
-            raise UserError(f"trains only {site.ticks} positions, fewer than its window")
-        self.tokeniser = Tokeniser(site.input, tokens, self.window)
+        self.tokeniser = Tokeniser(site.input, tokens, min(self.window, site.ticks), self.window)
         self.blocks = nn.Sequential()
         for _ in range(options.depth):
             self.blocks.append(Mixer(tokens, options.heads, causal=True))
             self.blocks.append(FeedForward(width, options.mlp_ratio))
-        self.leave = nn.Sequential(
+        self.out_proj = nn.Sequential(
             nn.LayerNorm(width), nn.Linear(width, self.tokeniser.values), nn.Tanh()
         )
         values = sum(math.prod(signal.shape) for signal in site.conditions)
@@ -105,7 +104,7 @@ class Transformer(RecurrentPredictor):
         return torch.cat(outputs, dim=1)
 
     def _steps(self, hidden: Tensor) -> Tensor:
-        return self.leave(hidden).flatten(2).unflatten(2, self.output.shape)
+        return self.out_proj(hidden).flatten(2).unflatten(2, self.output.shape)
 
 
 class STTR(Transformer):

@@ -23,11 +23,5 @@ def vpcore_latents() -> dict[str, str]:
 
 @hookimpl
 def vpcore_presets() -> Path:
-    """SVG, and the STTR thesis's recipes and LSTM rows."""
+    """Its three forms, and two of them on Moving MNIST."""
     return Path(__file__).with_name("presets")
-
-
-@hookimpl
-def vpcore_elsewhere() -> dict[str, str]:
-    """The transformers that take the LSTM's place in these recipes."""
-    return dict.fromkeys(["*sttr*", "*transformer*"], "vpcore-plugin-sttr")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import ClassVar, Literal
 
 import attrs
 import torch
@@ -41,22 +41,23 @@ class Stack(nn.Module):
 
     def __init__(self, inputs: int, hidden: int, depth: int, outputs: int) -> None:
         super().__init__()
-        self.enter = nn.Linear(inputs, hidden)
+        self.in_proj = nn.Linear(inputs, hidden)
         self.layers = nn.ModuleList(Layer(hidden) for _ in range(depth))
-        self.leave = nn.Linear(hidden, outputs)
+        self.out_proj = nn.Linear(hidden, outputs)
 
     def forward(self, inputs: Sequence[Tensor | None], state: State) -> tuple[Tensor, State]:
-        x, states = self.enter(layers.join(*(x.flatten(2) for x in inputs if x is not None))), []
+        x, states = self.in_proj(layers.join(*(x.flatten(2) for x in inputs if x is not None))), []
         for layer, own in zip(self.layers, state or [None] * len(self.layers), strict=True):
             x, own = layer(x, own)
             states.append(own)
-        return self.leave(x), states
+        return self.out_proj(x), states
 
 
 class LSTM(RecurrentPredictor):
     """Predicts the next tick's features with stacked LSTM cells. Its output ends in tanh."""
 
     channels_last = True
+    renamed: ClassVar = {"enter": "in_proj", "leave": "out_proj"}
     takes_latent = True
     takes_conditions = True
 
@@ -84,6 +85,7 @@ class LSTMGaussian(Latent):
     """An LSTM posterior over a vector, with an LSTM prior (SVG-LP) or a fixed one (SVG-FP)."""
 
     channels_last = True
+    renamed: ClassVar = {"enter": "in_proj", "leave": "out_proj"}
 
     @attrs.frozen(kw_only=True)
     class Options:

@@ -4,7 +4,7 @@ The hierarchy itself, with its clocks, feedback and residuals, is the preset `mo
 """
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import ClassVar, Literal
 
 import attrs
 from torch import Tensor, nn
@@ -21,19 +21,20 @@ class Stack(nn.Module):
 
     def __init__(self, inputs: int, hidden: int, depth: int, outputs: int) -> None:
         super().__init__()
-        self.enter = layers.Framewise(nn.Conv2d(inputs, hidden, 3, padding=1))
+        self.in_proj = layers.Framewise(nn.Conv2d(inputs, hidden, 3, padding=1))
         self.cells = nn.ModuleList(layers.ConvLSTMCell(hidden, hidden) for _ in range(depth))
-        self.leave = layers.Framewise(nn.Conv2d(hidden, outputs, 3, padding=1))
+        self.out_proj = layers.Framewise(nn.Conv2d(hidden, outputs, 3, padding=1))
 
     def forward(self, x: Tensor, state: State, keep: int | None = None) -> tuple[Tensor, State]:
-        steps, state = layers.scan_stack(self.cells, layers.steps_of(self.enter(x)), state)
-        return self.leave(layers.stack_steps(steps[-(keep or 0) :])), state
+        steps, state = layers.scan_stack(self.cells, layers.steps_of(self.in_proj(x)), state)
+        return self.out_proj(layers.stack_steps(steps[-keep:] if keep else steps)), state
 
 
 class ConvLSTM(RecurrentPredictor):
     """Predicts the next tick's feature map with stacked ConvLSTM cells. Its output ends in tanh."""
 
     channels_last = True
+    renamed: ClassVar = {"enter": "in_proj", "leave": "out_proj"}
     takes_latent = True
     takes_conditions = True
 
@@ -74,6 +75,7 @@ class ConvLSTMGaussian(Latent):
     """
 
     channels_last = True
+    renamed: ClassVar = {"enter": "in_proj", "leave": "out_proj"}
 
     @attrs.frozen(kw_only=True)
     class Options:

@@ -4,12 +4,15 @@ import pytest
 import torch
 from torch import nn
 
-from helpers import TINY, assert_same_gradients, gradients, model_and_batch
+import vpcore
+from helpers import TINY, gradients, model_and_batch
 from vpcore import layers
 from vpcore.components import Batch
 from vpcore.data import move
 from vpcore.devices import Hardware
 from vpcore.graph import Noise, Objective
+from vpcore.runs.tensors import load_tensors
+from vpcore_baselines.cpu_layers import Float32GroupNorm, LargeDepthwiseConv, PointwiseConv
 
 NOISE = Noise.of(0, 0, range(2))
 
@@ -26,6 +29,35 @@ def assert_same_function(fast, plain, module, *inputs):
     torch.testing.assert_close(found, wanted)
     pull = torch.randn_like(wanted)
     torch.testing.assert_close(*(torch.autograd.grad(y, sources, pull) for y in (found, wanted)))
+
+
+@pytest.mark.parametrize(
+    ("layer", "plain"),
+    [
+        (LargeDepthwiseConv(6, 5), nn.Conv2d),
+        (LargeDepthwiseConv(6, 7, dilation=3), nn.Conv2d),
+        (PointwiseConv(6, 5), nn.Conv2d),
+        (Float32GroupNorm(3, 6), nn.GroupNorm),
+    ],
+    ids=str,
+)
+def test_a_cpu_layer_gives_torch_s_output_and_gradients(layer, plain):
+    x = torch.randn(3, 6, 6, 9, dtype=torch.float64, requires_grad=True)
+    assert_same_function(layer.double(), lambda x: plain.forward(layer, x), layer, x)
+
+
+@pytest.mark.parametrize("register", ["register_forward_hook", "register_forward_pre_hook"])
+def test_a_layer_with_a_hook_is_called_even_beside_a_held_input(register):
+    conv, calls = nn.Conv2d(2, 1, 1), []
+    getattr(conv, register)(lambda *_: calls.append(1))
+    layers.Framewise(conv)(
+        torch.rand(1, 3, 1, 2, 2), torch.rand(1, 1, 1, 2, 2).expand(1, 3, 1, 2, 2)
+    )
+    assert calls == [1]
+
+
+def test_torch_still_has_the_generator_of_mps_where_we_look_for_it():
+    assert torch.mps._get_default_mps_generator.__annotations__["return"] is torch.Generator
 
 
 @pytest.mark.parametrize("size", [(1, 1), (3, 4)])
@@ -90,13 +122,24 @@ def test_a_step_compiles_without_a_graph_break_and_once_for_all_steps(family):
             torch.testing.assert_close(compiled(*arguments), plain(*arguments))
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("family", TINY)
-def test_cuda_agrees_with_the_cpu(family, monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    spec, graph, batch = model_and_batch(family)
-    loss, wanted = step(Hardware.choose("cpu", "float32"), spec, graph.eval(), batch)
-    cuda = Hardware.choose("cuda", "float32")
-    cuda_loss, found = step(cuda, spec, graph.to(cuda.device), move(batch, cuda.device))
-    assert cuda_loss.item() == pytest.approx(loss.item(), rel=1e-4)
-    assert_same_gradients({name: x.cpu() for name, x in found.items()}, wanted, 1e-2)
+def test_inductor_draws_the_same_noise_for_a_single_tick():
+    def draw(keys):
+        return Noise(keys).samples(0, 2).uniform("z", [3], 5)
+
+    assert torch.equal(torch.compile(draw, fullgraph=True)(NOISE.keys), draw(NOISE.keys))
+
+
+def test_compiling_is_not_training_time_and_a_float32_region_keeps_its_gradient(monkeypatch):
+    """Without autocast, the sprites' network gets the same gradients in either precision."""
+    compile_ = torch.compile
+    monkeypatch.setattr(torch, "compile", lambda f, **_: compile_(f, backend="aot_eager"))
+    torch.compiler.reset()
+    keys = {"train.precision": "bfloat16", "train.steps": 2, "train.accumulate": 2}
+    runs = [
+        vpcore.train(TINY["sprites"], overrides=keys | {"train.compile": on})
+        for on in (False, True)
+    ]
+    plain, compiled = (load_tensors(max(run.path.glob("checkpoints/*"))) for run in runs)
+    name = "optimiser/node_model.out_proj.weight/exp_avg"
+    torch.testing.assert_close(compiled[name], plain[name], rtol=1e-4, atol=1e-8)
+    assert runs[1].log.rows()[0]["seconds"] == 0 < runs[1].log.rows()[1]["seconds"]

@@ -1,4 +1,4 @@
-"""The stacked ConvLSTM and its latent model: the parts of MSPred."""
+"""MSPred: its ConvLSTM level, its latent model, and its presets, of which the quickstart is one."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from vpcore import hookimpl
 def vpcore_predictors() -> dict[str, str]:
     """One level of the hierarchy."""
     return {
-        "convlstm": "vpcore_convlstm.model:ConvLSTM",
+        "convlstm": "vpcore_mspred.model:ConvLSTM",
     }
 
 
@@ -17,7 +17,7 @@ def vpcore_predictors() -> dict[str, str]:
 def vpcore_latents() -> dict[str, str]:
     """Its learned prior and posterior."""
     return {
-        "convlstm_gaussian": "vpcore_convlstm.model:ConvLSTMGaussian",
+        "convlstm_gaussian": "vpcore_mspred.model:ConvLSTMGaussian",
     }
 
 
