@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import vpcore
+from fields_helpers import weather
 from helpers import ROOT, drifting
 from vpcore.media import video
 
@@ -19,6 +20,9 @@ PAGES = [
     "docs/forecasting.md",
     "docs/plugins.md",
     "docs/report.md",
+    "docs/fields.md",
+    "docs/experiments.md",
+    "docs/python.md",
 ]
 BLOCK = re.compile(r'^```(sh|python|toml)(?: title="(.+?)")?\n(.*?)^```', re.DOTALL | re.MULTILINE)
 MANUAL = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
@@ -37,6 +41,7 @@ def users_files(monkeypatch):
         video.write_mp4(Path(f"clips/{index}.mp4"), clip, 25)
     video.write_mp4(Path("new.mp4"), drifting(1, 12)[0], 25)
     np.save("radar.npy", 250.0 + drifting(frames=20)[..., 0] // 5)
+    weather(60).to_netcdf("weather.nc")
     train = vpcore.train
 
     def briefly(*arguments, overrides=(), **keywords):

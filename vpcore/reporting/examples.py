@@ -102,7 +102,7 @@ def forecast_examples(run: Run, result: Result | None, overrides: Overrides) -> 
             batch.names[0] if batch.names else f"{split} clip {index}",
             hashlib.sha256(frames[context - 1].tobytes()).hexdigest(),
             context,
-            signal.fps,
+            (batch.fps[0] if batch.fps else None) or signal.fps,
             spec.data.options.stride,
             heads,
             frames,

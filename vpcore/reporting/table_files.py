@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 from vpcore.errors import printable
 from vpcore.reporting.scoreboard import Cell
-from vpcore.reporting.tables import Column, Comparison
+from vpcore.reporting.tables import MAX_NAME_WIDTH, SCORE_WIDTH, Column, Comparison
 from vpcore.scoring.tables import csv_cell
 
 LATEX_WIDTH = 90
@@ -109,19 +109,35 @@ def as_latex(tables: Sequence[Comparison], notices: Sequence[str]) -> str:
     r"""A `table` for each comparison, to `\input` into a document. It needs no package."""
     lines: list[str] = []
     for table in tables:
-        lines += [r"\begin{table}[htbp]", r"\centering", r"\small"]
+        lines += [r"\begin{table}[htbp]", r"\centering", r"\footnotesize", r"\tabcolsep=3pt"]
         for columns in table.chunks(LATEX_WIDTH):
-            grid = _grid(table, columns, _latex_text, r"\textbf{{{}}}", r"\textit{{{}}}")
-            header, *rows = (" & ".join(line) + r" \\" for line in grid)
-            models = len(table.contest.variants)
-            alignment = "l" * len(table.name_titles) + "r" * len(columns)
-            lines += [rf"\begin{{tabular}}{{{alignment}}}", r"\hline", header, r"\hline"]
-            lines += [*rows[:models], r"\hline"]
-            lines += [*rows[models:], r"\hline"] if rows[models:] else []
-            lines += [r"\end{tabular}", r"\par\medskip"]
+            lines += _tabular(table, columns)
         caption = _latex_text(" ".join([*table.notes(), *notices]))
         lines += [rf"\caption{{{caption}}}", r"\end{table}"]
     return "\n".join(lines) + "\n"
+
+
+def _tabular(table: Comparison, columns: Sequence[Column]) -> list[str]:
+    header, *rows = _grid(table, columns, _latex_text, r"\textbf{{{}}}", r"\textit{{{}}}")
+    alignment = ""
+    for index, names in enumerate(zip(*_padded_names(table), strict=True)):
+        is_long = max(map(len, names)) > MAX_NAME_WIDTH
+        alignment += "p{11em}" if is_long else "l"
+        for row in rows if is_long else ():
+            row[index] = r"\raggedright " + re.sub(r"\S{30,}", _breakable, row[index])
+    for index, column in enumerate(columns, len(table.name_titles)):
+        if len(column.title) > SCORE_WIDTH:
+            stacked = re.sub(r"(?<=,) ", r"\\\\", header[index])
+            header[index] = rf"\shortstack[r]{{{stacked}}}"
+    lines = [rf"\begin{{tabular}}{{{alignment}{'r' * len(columns)}}}", r"\hline"]
+    models = len(table.contest.variants)
+    for part in filter(None, ([header], rows[:models], rows[models:])):
+        lines += [*(" & ".join(row) + r" \\" for row in part), r"\hline"]
+    return [*lines, r"\end{tabular}", r"\par\medskip"]
+
+
+def _breakable(word: re.Match[str]) -> str:
+    return re.sub(r"\\_|,", r"\g<0>\\allowbreak{}", word[0])
 
 
 def as_csv(tables: Sequence[Comparison], notices: Sequence[str]) -> str:
