@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from fields_helpers import weather
 
 import vpcore
-from fields_helpers import weather
 from helpers import ROOT, drifting
 from vpcore.media import video
 
