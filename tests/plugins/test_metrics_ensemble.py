@@ -7,8 +7,8 @@ import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scores.probability import crps_for_ensemble
-from scoring_helpers import metric, scored
 
+from scoring_helpers import metric, scored
 from vpcore.signals import Signal
 
 FIELD = Signal(kind="image", shape=(1, 5, 6), missing=True)

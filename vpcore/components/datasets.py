@@ -223,6 +223,16 @@ class Dataset(Component, ABC):
             values = media.arrange_clip(np.asarray(source), signal, options.layout)
         return Clip({name: values[-frames:]}, max(0, len(values) - frames))
 
+    @classmethod
+    def read_input(
+        cls, source: Any, name: str, signal: Signal, options: Any, clip: Clip, rows: int
+    ) -> np.ndarray | None:
+        """Up to `rows` steps of an input that is given beside a clip, from its context on.
+
+        `None` leaves it to the core, which takes arrays and files of arrays as they are.
+        """
+        return None
+
 
 def _crop(clip: Tensor, signal: Signal, corner: Sequence[int], size: tuple[int, int]) -> Tensor:
     (top, left), (height, width) = corner, size

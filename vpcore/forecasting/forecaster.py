@@ -23,7 +23,7 @@ from vpcore.graph.plan import Plan
 from vpcore.graph.rollout import Rollout
 from vpcore.graph.sizes import resize_graph, resized_streams
 from vpcore.runs import Run
-from vpcore.runs.building import differences
+from vpcore.runs.folder import differences
 from vpcore.signals import Signal
 from vpcore.spec import Spec
 
@@ -183,7 +183,7 @@ class Forecaster:
                 steps = graph.expected(head, values, past)
                 context[head] = _as_saved(steps, results[head], white)[0].cpu().numpy()
         arrays = {head: values[0] for head, values in arrays.items()}
-        fps, plugins = self.signal.fps, self.spec.plugins
+        fps, plugins = clip.fps or self.signal.fps, self.spec.plugins
         return Forecast(arrays, times, results, fps, white, clip, context, plugins)
 
     def _fill(

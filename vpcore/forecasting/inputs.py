@@ -28,10 +28,8 @@ def read_inputs(
     if isinstance(source, dict):
         if first not in source:
             raise UserError(f"the clip has no stream {first!r}. It has: {', '.join(source)}.")
-        source, inputs = (
-            source[first],
-            {k: x for k, x in source.items() if k != first} | dict(inputs),
-        )
+        others = {name: values for name, values in source.items() if name != first}
+        source, inputs = source[first], others | dict(inputs)
     source = Path(source) if isinstance(source, str | PathLike) else source
     wanted = {
         name: signal for name, signal in streams.items() if name not in inputs or name == first
@@ -39,33 +37,25 @@ def read_inputs(
     clip = spec.data.cls.read_context(source, wanted, options, span, ahead)
     if (frames := len(clip.streams[first])) < span:
         raise UserError(f"a forecast needs {span} frames, and there are {frames}. Give more.")
-    return with_inputs(clip, inputs, streams, options.layout, span, ahead)
+    return with_inputs(clip, inputs, streams, spec, ahead)
 
 
 def with_inputs(
-    clip: Clip,
-    inputs: Inputs,
-    streams: Mapping[str, Signal],
-    layout: str | None,
-    span: int,
-    ahead: int,
+    clip: Clip, inputs: Inputs, streams: Mapping[str, Signal], spec: Spec, ahead: int
 ) -> Clip:
     """A clip with further streams, whose rows start at the first frame of its source."""
-    found, others = dict(clip.streams), list(streams)[1:]
+    found, (first, *others), options = dict(clip.streams), streams, spec.data.options
     for name, values in inputs.items():
         if name not in others:
             raise UserError(f"the model reads no input named {name!r}. {suggest(name, others)}")
         signal = streams[name]
+        rows = len(found[first]) + (0 if signal.role == "observed" else ahead)
         with at(f"the input {name!r}"):
-            values = (
-                _read_file(Path(values), name) if isinstance(values, str | PathLike) else values
-            )
-            if signal.role == "static":
-                rows = np.asanyarray(values)[None]
-            else:
-                stop = clip.skipped + span + (0 if signal.role == "observed" else ahead)
-                rows = np.asanyarray(values[clip.skipped : stop])
-            found[name] = _arranged(rows, signal, layout)
+            steps = spec.data.cls.read_input(values, name, signal, options, clip, rows)
+            if steps is None:
+                span = slice(clip.skipped, clip.skipped + rows)
+                steps = _arranged(_rows(values, name, signal, span), signal, options.layout)
+        found[name] = steps
     if lacking := [name for name in others if name not in found]:
         name, signal = lacking[0], streams[lacking[0]]
         raise UserError(
@@ -75,11 +65,15 @@ def with_inputs(
     return attrs.evolve(clip, streams=found)
 
 
-def _read_file(path: Path, name: str) -> Any:
-    found = arrays.open_arrays(path)
-    if name not in found and len(found) != 1:
-        raise UserError(f"{path} has several arrays, and none is named {name!r}: {list(found)}")
-    return np.asarray(found[name] if name in found else next(iter(found.values())))
+def _rows(values: Any, name: str, signal: Signal, span: slice) -> np.ndarray:
+    if isinstance(values, str | PathLike):
+        found = arrays.open_arrays(Path(values))
+        if name not in found and len(found) != 1:
+            raise UserError(
+                f"{values} has several arrays, and none is named {name!r}: {list(found)}"
+            )
+        values = np.asarray(found[name] if name in found else next(iter(found.values())))
+    return np.asanyarray(values)[None] if signal.role == "static" else np.asanyarray(values[span])
 
 
 def _arranged(rows: np.ndarray, signal: Signal, layout: str | None) -> np.ndarray:

@@ -109,7 +109,7 @@ class Stream:
             name: np.concatenate([f.streams[name] for f in frames]) for name in frames[0].streams
         }
         clip, ahead = Clip(arrays, self._count - owner.span), owner.frames_ahead(horizon)
-        clip = with_inputs(clip, inputs or {}, owner.streams, data.layout, owner.span, ahead)
+        clip = with_inputs(clip, inputs or {}, owner.streams, owner.spec, ahead)
         graph = owner.graph_for(clip)
         plan = graph.plan(graph.request(horizon, heads))
         with owner.running():

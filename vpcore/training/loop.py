@@ -14,7 +14,7 @@ from vpcore.progress import progress, say
 from vpcore.runs import Run
 from vpcore.runs.checkpoints import Progress, newest_checkpoint, save_checkpoint
 from vpcore.runs.tensors import FROZEN, load_weights, save_tensors
-from vpcore.scoring.results import number
+from vpcore.scoring.tables import number
 from vpcore.training.guards import (
     LossWatch,
     caught_signals,
