@@ -163,9 +163,9 @@ def test_sixteen_bit_frames_come_back_as_such():
 def test_an_input_comes_from_its_own_file(cli):
     actions = np.random.default_rng(0).normal(size=(6, 12, 2)).astype(np.float32)
     keys = {"data": {"use": "arrays", "actions": ["actions"]}, "train.steps": 1}
-    keys["predictor.model.from"] = ["video", "actions"]
+    keys["predictor.model.from"] = ["enc.vector", "actions"]
     np.savez("data.npz", frames=drifting(), actions=actions)
-    run = vpcore.train(TINY["convlstm"], "run", data="data.npz", overrides=keys)
+    run = vpcore.train(TINY["svg-det"], "run", data="data.npz", overrides=keys)
     clip = drifting(1, 5)[0]
     np.save("clip.npy", clip)
     np.save("plan.npy", actions[0])
