@@ -1,5 +1,8 @@
 """Metrics that pool over a split, and those on a pretrained network."""
 
+import json
+import socket
+
 import numpy as np
 import pytest
 import safetensors.torch
@@ -7,7 +10,7 @@ import torch
 from scipy.linalg import sqrtm
 
 import vpcore
-from helpers import PLUGINS
+from helpers import PLUGINS, drifting
 from scoring_helpers import metric, scored
 from vpcore.components import EnsembleMetric, masked_mean
 from vpcore.scoring.capacity import Capacity
@@ -97,3 +100,22 @@ def test_lpips_vpsuite_is_lpips_at_half_the_contrast(real_data):
     half, whole = (metric(name, signal, weights=weights) for name in ("lpips_vpsuite", "lpips"))
     wanted = whole.score((forecast + 1) / 2, whole.prepare((truth + 1) / 2)).value
     assert half.score(forecast, half.prepare(truth)).value == pytest.approx(wanted, rel=1e-4)
+
+
+def test_eval_leaves_out_a_metric_whose_download_gets_no_answer(cli, monkeypatch, tmp_path):
+    from torchvision.models import AlexNet_Weights
+
+    np.save("clips.npy", drifting(frames=4, size=(32, 32)))
+    keys = {"data.use": "arrays", "data.path": "clips.npy", "data.context": 2, "data.horizon": 2}
+    vpcore.build("model/copy-last", overrides=keys | {"eval.metrics": ["mse", "lpips_vpsuite"]})
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    monkeypatch.setenv("no_proxy", "*")
+    monkeypatch.setattr("vpcore_metrics.perceptual.TIMEOUT", 0.05)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}/alexnet.pth"
+        monkeypatch.setattr(AlexNet_Weights.IMAGENET1K_V1.value, "url", url)
+        output = cli("eval", "--json")
+    result = json.loads(output.stdout)
+    assert list(result["scores"]["frames"]) == ["mse"] and socket.getdefaulttimeout() is None
+    for text in (output.stderr, " ".join(result["notes"])):
+        assert "timed out" in text and "metric.lpips_vpsuite.weights=FILE" in text

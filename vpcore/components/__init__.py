@@ -5,6 +5,7 @@ from vpcore.components.baselines import Baseline, Task, TrainingData
 from vpcore.components.datasets import Batch, Clip, DataOptions, Dataset, Split, Survey, Window
 from vpcore.components.latents import Gaussian, Latent, Prior
 from vpcore.components.metrics import (
+    DownloadError,
     EnsembleMetric,
     Metric,
     PairMetric,
@@ -27,6 +28,7 @@ __all__ = [
     "DataOptions",
     "Dataset",
     "DirectPredictor",
+    "DownloadError",
     "Encoder",
     "EnsembleMetric",
     "Gaussian",

@@ -9,7 +9,12 @@ import torch
 from torch import Tensor
 
 from vpcore.components.base import Component
+from vpcore.errors import UserError
 from vpcore.signals import Kind, Signal
+
+
+class DownloadError(UserError):
+    """A metric cannot fetch its default weights. `eval` leaves it out, with this message."""
 
 
 class Score(NamedTuple):

@@ -13,7 +13,7 @@ from vpcore.devices import Hardware, ProcessGroup
 from vpcore.errors import UserError, at, some
 from vpcore.graph import Graph
 from vpcore.graph.sizes import resize_graph
-from vpcore.progress import progress
+from vpcore.progress import progress, say
 from vpcore.runs import Run
 from vpcore.runs.folder import differences, flattened
 from vpcore.scoring.assembly import assemble, steps_at
@@ -28,6 +28,7 @@ from vpcore.scoring.scorer import (
     MODEL,
     POSTERIOR,
     Forecast,
+    Metrics,
     Scorer,
     Source,
     make_metrics,
@@ -144,7 +145,7 @@ def score_run(
     with at(place("eval", "milliseconds")):
         for task in tasks.values():
             steps_at(task, options.milliseconds)
-    metrics = make_metrics(spec, graph, validation=validation)
+    metrics, left_out = _metrics(spec, graph, group, validation=validation)
     scorer = Scorer({h: graph.results[h] for h in tasks}, {h: metrics[h] for h in tasks})
     with at(place("eval", "baselines")):
         baselines = Baselines(spec.plugins, tasks, options.baselines)
@@ -191,7 +192,7 @@ def score_run(
         "overrides": _values(spec, changed),
         "code": run.code_changes(),
     }
-    notes = [*dataset.notes, *filter(None, [clips.left_out]), *notes, *baselines.notes()]
+    notes = [*dataset.notes, *filter(None, [clips.left_out]), *notes, *baselines.notes(), *left_out]
     if protocol["code"]:
         notes.append(
             f"The code of {some(run.code_changes())} is not what made these weights. "
@@ -213,6 +214,20 @@ def score_run(
         store(run, spec, result)
         save_per_clip(result, per_clip)
     return result
+
+
+def _metrics(
+    spec: Spec, graph: Graph, group: ProcessGroup, *, validation: bool
+) -> tuple[Metrics, list[str]]:
+    """Those that every process has, and a note on each whose download has failed."""
+    own: dict[str, str] = {}
+    metrics = make_metrics(spec, graph, validation=validation, offline=own)
+    offline = {name: note for failed in group.gather(own) for name, note in failed.items()}
+    for name, note in offline.items():
+        say(note)
+        for found in metrics.values():
+            found.pop(name, None)
+    return metrics, list(offline.values())
 
 
 def _sources(

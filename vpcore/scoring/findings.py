@@ -30,7 +30,7 @@ def findings(result: Mapping[str, Any]) -> Iterator[str]:
     """What a reader of these scores must not miss."""
     for head, scores in result["scores"].items():
         if not result["metrics"][head]:
-            yield f"{head}: no metric in eval.metrics fits this head, so it has no score."
+            yield f"{head}: no metric in eval.metrics can score this head, so it has no score."
         elif not scores:
             yield f"{head}: no clip could be scored. Bring longer clips, or set more eval.samples."
         for name, entry in scores.items():

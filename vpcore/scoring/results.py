@@ -9,7 +9,7 @@ from typing import Any
 from vpcore.errors import UserError, printable
 from vpcore.scoring.tables import as_table, headline, number
 
-__all__ = ["Result", "as_table", "number", "read_json"]
+__all__ = ["Result", "number", "read_json"]
 
 FORMAT = 2
 

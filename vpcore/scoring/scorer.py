@@ -10,7 +10,7 @@ import attrs
 import torch
 from torch import Tensor
 
-from vpcore.components import Batch, Metric, PooledMetric
+from vpcore.components import Batch, DownloadError, Metric, PooledMetric
 from vpcore.devices import Hardware, ProcessGroup
 from vpcore.errors import UserError, at
 from vpcore.graph import Graph, Noise, Request
@@ -30,13 +30,18 @@ Metrics = dict[str, dict[str, Metric]]
 """By head, then by name."""
 
 
-def make_metrics(spec: Spec, graph: Graph, *, validation: bool) -> Metrics:
-    """Each listed metric, for each head whose kind it fits."""
+def make_metrics(
+    spec: Spec, graph: Graph, *, validation: bool, offline: dict[str, str] | None = None
+) -> Metrics:
+    """Each listed metric, for each head whose kind it fits.
+
+    With `offline`, one whose download fails is left out, and its message is put there.
+    """
     metrics: Metrics = {head: {} for head in graph.results}
     for head, result in graph.results.items():
         for name in spec.eval.metrics:
             cls, options = spec.metrics[name].cls, spec.metrics[name].options
-            if result.kind not in cls.kinds:
+            if result.kind not in cls.kinds or name in (offline or ()):
                 continue
             problem = cls.objection(options, result)
             if validation and (problem or not cls.in_validation):
@@ -47,7 +52,12 @@ def make_metrics(spec: Spec, graph: Graph, *, validation: bool) -> Metrics:
                         f"cannot score {head!r} ({result}): it {problem}. "
                         "Mend that, or take it off eval.metrics."
                     )
-                metrics[head][name] = cls(options, result)
+                try:
+                    metrics[head][name] = cls(options, result)
+                except DownloadError as error:
+                    if offline is None:
+                        raise
+                    offline[name] = f"The metric {name} is left out: {error}"
     return metrics
 
 
@@ -66,9 +76,6 @@ def sample_forecasts(
         for future in futures:
             with torch.autocast(hardware.device.type, enabled=False):
                 yield future
-
-
-draw = sample_forecasts
 
 
 class ClipInfo(NamedTuple):

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from vpcore import UserError
 from vpcore.bounds import Side
-from vpcore.components import PooledMetric
+from vpcore.components import DownloadError, PooledMetric
 from vpcore.signals import Signal
 from vpcore_metrics.cells import normalised
 
@@ -96,7 +96,7 @@ class FrechetResnet18(Frechet):
                     "resnet18.a1_in1k", True, pretrained_cfg_overlay=overlay, num_classes=0
                 )
         except Exception as error:
-            raise UserError(
+            raise (UserError if options.weights else DownloadError)(
                 f"cannot load {options.weights or 'timm/resnet18.a1_in1k'} ({error}). Name a file "
                 "with --set metric.frechet_resnet18.weights=FILE, or take it off eval.metrics."
             ) from None

@@ -1,8 +1,10 @@
 """LPIPS (Zhang et al., 2018), with the linear heads of the `lpips` package."""
 
+import socket
 import sys
 import warnings
-from contextlib import redirect_stdout
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -11,11 +13,24 @@ import torch
 from torch import Tensor
 
 from vpcore import UserError
-from vpcore.components import Metric, Score
+from vpcore.components import DownloadError, Metric, Score
 from vpcore.signals import Signal
 from vpcore_metrics.cells import normalised
 
 SMALLEST_SIDE = 32
+TIMEOUT = 4.0
+"""Seconds that a download waits for an answer."""
+
+
+@contextmanager
+def _socket_timeout() -> Iterator[None]:
+    """torch's downloads take no timeout, and would wait for minutes behind a silent firewall."""
+    before = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(TIMEOUT)
+    try:
+        yield
+    finally:
+        socket.setdefaulttimeout(before)
 
 
 class Lpips(Metric):
@@ -64,7 +79,7 @@ class Lpips(Metric):
 
         try:
             if path is None:
-                with redirect_stdout(sys.stderr):
+                with redirect_stdout(sys.stderr), _socket_timeout():
                     return getattr(
                         torchvision.models, self.published
                     ).IMAGENET1K_V1.get_state_dict()
@@ -72,7 +87,7 @@ class Lpips(Metric):
                 return safetensors.torch.load_file(path)
             return dict(torch.load(path, "cpu", weights_only=True))
         except Exception as error:
-            raise UserError(
+            raise (UserError if path else DownloadError)(
                 f"cannot {f'read {path}' if path else 'download its backbone'} ({error}). "
                 f"Name a file with --set metric.{self.name}.weights=FILE, "
                 "or take it off eval.metrics."
