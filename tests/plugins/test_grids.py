@@ -147,6 +147,24 @@ def test_simulations_with_the_same_times_are_separate_sequences():
     assert frames_of(opened(Grids, save(members, "members.nc"))).shape == (4, 12, 2, 6, 8)
 
 
+def test_a_variable_that_few_files_have_does_not_cost_the_others_their_times():
+    for day in range(3):
+        data = weather(24, start=f"2020-03-0{day + 1}", seed=day)
+        save(data[["t2m"]] if day else data, f"data/{day}.nc")
+    dataset = opened(Grids, "data")
+    assert frames_of(dataset).shape[:3] == (1, 72, 1) and "not used: u" in dataset.survey().found
+
+
+def test_rain_keeps_its_floor_through_rounding_and_negative_rain_is_missing():
+    rain = (weather().u.clip(min=0) ** 2).rename("rain").drop_attrs(deep=False)
+    (variable,) = opened(Grids, save(rain - 1e-6, "a.nc")).streams["video"].variables
+    assert variable.floor == 0 and variable.knee and variable.range[0] == 0
+    rain[:, 0] = -3
+    dataset = opened(Grids, save(rain, "b.nc"))
+    np.testing.assert_array_equal(frames_of(dataset)[0, :, 0], rain.where(rain >= 0))
+    assert dataset.survey().keys["missing"] == -3
+
+
 def test_files_in_other_units_are_refused_and_other_spellings_are_not():
     assert cf.same_units("mm/hr", "mm h**-1") and cf.same_units("kg m-2 s-1", "kg/m^2/s")
     assert not cf.same_units("mm/h", "mm") and not cf.same_units("Pa", "hPa")
@@ -269,6 +287,9 @@ def test_levels_are_channels_and_come_back_as_levels():
     found = vpcore.load(run).predict(now).to_xarray()
     assert found.t2m.dims == ("realization", "time", "level", "lat", "lon")
     np.testing.assert_allclose(found.t2m[0, 0].sel(level=850), weather().t2m[-1], atol=1e-4)
+    for level, seed in ((850, 0), (500, 1)):
+        dataset = opened(Grids, "a.nc", variables=[f"t2m_{level}"])
+        np.testing.assert_array_equal(frames_of(dataset)[0, :, 0], weather(seed=seed).t2m)
     one = vpcore.load(reference_run("a.nc", variables=["t2m_500"])).predict(now).to_xarray()
     np.testing.assert_allclose(one.t2m_500[0, 0], weather(seed=1).t2m[-1], atol=1e-4)
 

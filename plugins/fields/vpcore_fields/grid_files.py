@@ -84,9 +84,16 @@ class Field:
         return Timeline(np.array(self.times or [0.0], float), self.calendar, self.in_seconds)
 
     def stored(self, picks: tuple[int, ...] | None = None) -> Stored:
-        """Its values, which are read on demand."""
+        """Its values, or some channels of them, which are read on demand."""
+        shape, levels = list(self.shape), None
+        axes = [axis for axis in self.axes[2 : -2 if self.grid else None] if axis is not None]
+        if picks and len(axes) == 1:  # so that the other levels are neither read nor cached
+            shape[axes[0]], levels, picks = len(picks), (axes[0], picks), None
         return Stored(
-            values=_Values(self.source, self.group, self.key, self.shape, self.dtype, self.chunks),
+            values=_Values(
+                self.source, self.group, self.key, tuple(shape), self.dtype, self.chunks, levels
+            ),
+            part=levels or (),
             axes=self.axes,
             space=2 if self.grid else 0,
             source=self.source if isinstance(self.source, Path) else None,
@@ -105,11 +112,17 @@ class _Values:
     shape: tuple[int, ...]
     dtype: np.dtype = attrs.field(converter=np.dtype)
     chunks: tuple[int, ...] | None
+    levels: tuple[int, tuple[int, ...]] | None
+    """An axis, and the only places along it that count."""
 
-    def __getitem__(self, index: tuple[slice, ...]) -> np.ndarray:
+    def __getitem__(self, box: tuple[slice, ...]) -> np.ndarray:
+        index: list[slice | list[int]] = list(box)
+        if self.levels:
+            axis, places = self.levels
+            index[axis] = list(places[box[axis]])
         with stores.opened(self.source, self.group) as data:
             variable = data.variables[self.key]
-            values = variable[index].values.astype(self.dtype, copy=False)
+            values = variable[tuple(index)].values.astype(self.dtype, copy=False)
         if valid := stores.valid_range(variable):
             return np.where((values < valid[0]) | (values > valid[1]), np.nan, values)
         return values

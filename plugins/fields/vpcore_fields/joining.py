@@ -133,6 +133,13 @@ def _stem(field: Field) -> str:
     return re.sub(r"\W", "_", str(PurePosixPath(field.file).with_suffix("")))
 
 
+def _well_covered(group: Group) -> list[str]:
+    """Its variables, but for those with so few times that they would cost the others theirs."""
+    by_name = grouped(group.fields, _name)
+    lengths = {name: sum(len(f.times or ()) for f in own) for name, own in by_name.items()}
+    return [name for name, length in lengths.items() if length > 0.5 * max(lengths.values())]
+
+
 def default_variables(groups: Sequence[Group]) -> tuple[list[Group], list[str]]:
     """The groups on the main grid of their files, and the variables that they all have."""
     best: dict[str, Group] = {}
@@ -140,7 +147,7 @@ def default_variables(groups: Sequence[Group]) -> tuple[list[Group], list[str]]:
         best |= dict.fromkeys((field.file for field in group.fields), group)
     main = set(best.values())
     groups = [group for group in groups if group in main]
-    counts = Counter(name for group in groups for name in group.names)
+    counts = Counter(name for group in groups for name in _well_covered(group))
     if common := [name for name, count in counts.items() if count == len(groups)]:
         return groups, common
     held = some((f"{group.fields[0].file} has {some(group.names, 3)}" for group in groups), 4)

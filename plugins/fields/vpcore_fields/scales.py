@@ -19,6 +19,8 @@ from vpcore_fields.options import FieldOptions
 from vpcore_fields.stacks import Channel
 
 SAMPLED_FRAMES, SAMPLED_VALUES = 128, 2**19
+ROUNDING = 1e-3
+"""The share of its range by which packing can take a quantity below zero."""
 SKEW = 3.5
 """See `_is_skewed`. It is 2 for Gaussian blobs and for wind speeds, and over 5 for showers."""
 RAIN = re.compile("precip|prcp|snowfall|(?<![a-z])rain", re.IGNORECASE)
@@ -58,9 +60,8 @@ def usual_range(values: np.ndarray, low: float, high: float) -> tuple[float, flo
     span = top - bottom
     if not span:
         return low, high
-    return float(low if low >= bottom - span else bottom), float(
-        high if high <= top + span else top
-    )
+    low, high = low if low >= bottom - span else bottom, high if high <= top + span else top
+    return float(low), float(high)
 
 
 def _by_mass(values: np.ndarray, shares: Sequence[float]) -> np.ndarray:
@@ -84,11 +85,17 @@ def _piles_up(values: np.ndarray, at: float, span: float) -> bool:
     return bool(len(values) and np.mean(np.abs(values - at) <= 0.01 * span) >= 0.01)
 
 
+def is_rain(channel: Channel) -> bool:
+    """Whether its name says that it is an amount or a rate of precipitation, not in decibels."""
+    name = channel.standard_name or channel.name
+    return bool(RAIN.search(name) and not SIGNED.search(name) and "db" not in channel.units.lower())
+
+
 def _floor(channel: Channel, values: np.ndarray, low: float, span: float) -> float | None:
     name = channel.standard_name or channel.name
-    if not low >= 0 or SIGNED.search(name):
+    if not low >= -ROUNDING * span or SIGNED.search(name):
         return None
-    by_name = RAIN.search(name) or NEVER_NEGATIVE.search(name)
+    by_name = is_rain(channel) or NEVER_NEGATIVE.search(name)
     return 0.0 if by_name or _piles_up(values, 0, span) else None
 
 
@@ -108,10 +115,9 @@ def forecast_variable(
     if declared:
         floor = low if lowest >= low else floor
         ceiling = high if highest <= high else ceiling
-    # A radar's cap can hide the tail of rain, which is skewed all the same. Decibels are not.
-    is_rain = RAIN.search(channel.standard_name or name) and "db" not in channel.units.lower()
-    is_rain = is_rain and _piles_up(values, 0, high - low)
-    skewed = lowest >= 0 and floor == 0 and (is_rain or _is_skewed(values))
+    # A radar's cap can hide the tail of rain, which is skewed all the same.
+    mostly_dry = is_rain(channel) and _piles_up(values, 0, high - low)
+    skewed = floor == 0 and (mostly_dry or _is_skewed(values))
     knee = None
     if options.transform.get(name, "log" if skewed and not options.range else "none") == "log":
         sizes = np.abs(values)

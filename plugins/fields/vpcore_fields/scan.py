@@ -10,6 +10,7 @@ import numpy as np
 
 from vpcore.recordings import cache
 from vpcore_fields import blocks
+from vpcore_fields.scales import is_rain
 from vpcore_fields.stacks import Stack
 
 SMALL = 2**16
@@ -116,28 +117,30 @@ def find_markers(
     """
     while True:
         marked = [attrs.evolve(stack, markers=known) for stack in stacks] if known else stacks
-        isolated = [
-            value
-            for value in _isolated_extremes(marked)
+        isolated = {
+            value: is_certain
+            for value, is_certain in _isolated_extremes(marked).items()
             if not any(low <= value <= high for low, high in ranges)
-        ]
-        if not (certain := tuple(filter(is_marker, isolated))):
-            return known, isolated
-        known += certain
+        }
+        if not any(isolated.values()):
+            return known, list(isolated)
+        known += tuple(value for value, is_certain in isolated.items() if is_certain)
 
 
-def _isolated_extremes(stacks: Sequence[Stack]) -> tuple[float, ...]:
-    """The extremes that look like markers, and lie apart from the rest of their channel."""
+def _isolated_extremes(stacks: Sequence[Stack]) -> dict[float, bool]:
+    """The extremes that lie apart from the rest of their channel, and if each must be a marker."""
     extremes = Summary.of(map(scan, stacks)).extremes()
-    candidates = is_marker(extremes) | np.isin(extremes, SUSPECTS)
+    rain = np.array([[is_rain(channel), False] for channel in stacks[0].channels])
+    negative_rain = rain & (extremes <= -1) & (extremes == extremes.round())
+    candidates = is_marker(extremes) | np.isin(extremes, SUSPECTS) | negative_rain
     if not candidates.any():
-        return ()
+        return {}
     values = tuple(np.unique(extremes[candidates]).tolist())
     without = [attrs.evolve(stack, markers=stack.markers + values) for stack in stacks]
     rest = Summary.of(map(scan, without)).extremes()
-    found = {
-        float(extremes[channel, side])
-        for channel, side in np.argwhere(candidates)
-        if stands_apart(extremes[channel, side], *rest[channel])
-    }
-    return tuple(sorted(found))
+    found = {}
+    for channel, side in np.argwhere(candidates):
+        value, (low, high) = float(extremes[channel, side]), rest[channel]
+        if stands_apart(value, low, high) or value < 0 <= low < high:
+            found[value] = bool(is_marker(value) or negative_rain[channel, side])
+    return found

@@ -65,6 +65,8 @@ class Stored:
     """How many of those are space: 2 for a grid, 1 for a joint's coordinates, 0 for a vector."""
     source: Path | None = None
     name: str = ""
+    part: tuple[Any, ...] = ()
+    """Which part of the array of that name `values` is, if not all."""
     packing: Packing = Packing()
     picks: tuple[int, ...] | None = None
     """The channels to read, if not all."""
@@ -104,7 +106,8 @@ class Stored:
         if self.source is None or self._is_quick():
             return self
         lengths, dtype = self._lengths, np.dtype(self.values.dtype)
-        path = cache.entry(files_of(self.source, self.name), "frames", self.name, self.axes, dtype)
+        how = self.name, self.axes, dtype, *self.part
+        path = cache.entry(files_of(self.source, self.name), "frames", *how)
         if not path.exists():
             chunks = getattr(self.values, "chunks", None) or [1] * len(self.values.shape)
             unit = [1 if axis is None else chunks[axis] for axis in self.axes]
@@ -227,7 +230,10 @@ class Stack:
     def key(self) -> tuple[Any, ...]:
         """With `sources`, all that its values depend on."""
         arrays = [
-            (one.places.tobytes(), [(p.name, p.axes, p.packing, p.picks) for p in one.pieces])
+            (
+                one.places.tobytes(),
+                [(p.name, p.axes, p.packing, p.picks, *p.part) for p in one.pieces],
+            )
             for one in self.series
         ]
         return arrays, self.rows, self.flips, self.markers, self.size, self.padded, self.precise

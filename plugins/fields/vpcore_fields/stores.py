@@ -3,6 +3,7 @@
 import os
 import sys
 import warnings
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -114,7 +115,7 @@ def reading(path: Path) -> Iterator[None]:
             warnings.simplefilter("ignore", xarray.SerializationWarning)
             yield
     # netCDF4 and Zarr's codecs raise all of these for a damaged file.
-    except (OSError, RuntimeError, ValueError, KeyError, EOFError) as error:
+    except (OSError, RuntimeError, ValueError, KeyError, EOFError, zlib.error) as error:
         remedy = "Restore it, or save it again with xarray."
         if starts_with(path, FOREIGN_MAGIC) or path.suffix.lower() in FOREIGN:
             remedy = CONVERT
