@@ -2,6 +2,7 @@
 
 import json
 import socket
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -119,3 +120,9 @@ def test_eval_leaves_out_a_metric_whose_download_gets_no_answer(cli, monkeypatch
     assert list(result["scores"]["frames"]) == ["mse"] and socket.getdefaulttimeout() is None
     for text in (output.stderr, " ".join(result["notes"])):
         assert "timed out" in text and "metric.lpips_vpsuite.weights=FILE" in text
+
+
+def test_weights_that_hold_more_than_tensors_are_refused_plainly():
+    torch.save({"features.0.weight": POSE}, "odd.pth")
+    with pytest.raises(vpcore.UserError, match=r"odd\.pth \(it is no file of tensors alone\)"):
+        metric("lpips", Signal(kind="image", shape=(1, 32, 32)), weights=Path("odd.pth"))

@@ -1,5 +1,6 @@
 """LPIPS (Zhang et al., 2018), with the linear heads of the `lpips` package."""
 
+import pickle
 import socket
 import sys
 import warnings
@@ -87,8 +88,11 @@ class Lpips(Metric):
                 return safetensors.torch.load_file(path)
             return dict(torch.load(path, "cpu", weights_only=True))
         except Exception as error:
+            # torch's own message would advise loading it without the guard.
+            refused = isinstance(error, pickle.UnpicklingError)
+            reason = "it is no file of tensors alone" if refused else error
             raise (UserError if path else DownloadError)(
-                f"cannot {f'read {path}' if path else 'download its backbone'} ({error}). "
+                f"cannot {f'read {path}' if path else 'download its backbone'} ({reason}). "
                 f"Name a file with --set metric.{self.name}.weights=FILE, "
                 "or take it off eval.metrics."
             ) from None
