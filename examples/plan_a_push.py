@@ -41,4 +41,4 @@ for _ in range(MOVES):
     action = plan(model, frames, action, goal, random)
     pusher, puck = world.step(pusher, puck, action)
     frames = np.stack([frames[-1], world.render(pusher, puck)])
-print(f"after {MOVES} moves it is {np.linalg.norm(puck - goal):.1f} pixels from it")
+print(f"after {MOVES} moves it is {np.linalg.norm(puck - goal):.1f} pixels from the goal")
