@@ -7,9 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from vpcore.errors import UserError, printable
-from vpcore.scoring.tables import as_table, headline, number
-
-__all__ = ["Result", "number", "read_json"]
+from vpcore.scoring.tables import as_table, headline
 
 FORMAT = 2
 
