@@ -225,9 +225,9 @@ def test_pictures_keep_to_the_page_s_budget(monkeypatch):
     keys = {"data.use": "arrays", "data.path": "noise.npy", "data.size": [96, 96]}
     run = vpcore.train(TINY["video-small"], overrides=keys)
     free = (run.path / "report.html").stat().st_size
-    monkeypatch.setattr(players, "PAGE_BYTES", free // 10)
-    monkeypatch.setattr(players, "PAGE_PIXELS", free)
-    assert vpcore.report(run).stat().st_size < free / 2
+    monkeypatch.setattr(players, "PAGE_BYTES", budget := free // 5)
+    sheets = re.findall(r"webp;base64,([^\"]+)", vpcore.report(run).read_text(encoding="utf-8"))
+    assert 0 < sum(map(len, sheets)) * 3 / 4 <= budget
 
 
 def test_the_diagram_takes_losses_and_noise_without_inputs():

@@ -30,7 +30,9 @@ def grid(tmp_path_factory):
             for seed in SEEDS:
                 keys = KEYS | {"train.lr": rate, "train.seed": seed, "train.steps": 6}
                 vpcore.evaluate(
-                    vpcore.train(TINY["convlstm"], folder / f"{rate}-{seed}", overrides=keys)
+                    vpcore.train(
+                        TINY["convlstm"], folder / f"lr={rate},seed={seed}", overrides=keys
+                    )
                 )
     return folder
 
@@ -47,9 +49,10 @@ def rows_of(*runs):
 def test_seeds_are_grouped_and_rows_are_named_by_the_key_that_differs(grid):
     rows = rows_of(grid)
     assert list(rows[0])[:3] == ["train.lr", "seeds", "mse"]
+    assert [row["train.lr"] for row in rows[:2]] == ["1e-06", "0.02"]
     for rate in RATES:
         (row,) = (row for row in rows if row["train.lr"] == str(rate))
-        values = [scores(grid / f"{rate}-{seed}", "mse") for seed in SEEDS]
+        values = [scores(grid / f"lr={rate},seed={seed}", "mse") for seed in SEEDS]
         low, high = stats.ttest_1samp(values, 0).confidence_interval()
         assert row["seeds"] == "3" and float(row["mse"]) == pytest.approx(np.mean(values))
         assert float(row["mse ci95"]) == pytest.approx((high - low) / 2, rel=1e-3)
@@ -59,8 +62,8 @@ def test_seeds_are_grouped_and_rows_are_named_by_the_key_that_differs(grid):
 
 
 def test_a_tie_is_called_a_tie_and_a_loss_a_loss(grid):
-    shutil.copytree(grid / "0.02-0", "twin")
-    rows = rows_of(grid / "0.02-0", "twin", grid / "1e-06-0")
+    shutil.copytree(grid / "lr=0.02,seed=0", "twin")
+    rows = rows_of(grid / "lr=0.02,seed=0", "twin", grid / "lr=1e-06,seed=0")
     assert rows[0]["mse"] == rows[1]["mse"] and "seeds" not in rows[0]
     assert rows[2]["mse standing"] == "worse"
     assert rows[0]["mse standing"].endswith("best run") and "noise" in rows[1]["mse standing"]
@@ -88,7 +91,7 @@ def test_another_component_is_one_difference_whatever_its_options():
 
 
 def test_names_stay_text_in_markdown_and_csv(grid):
-    runs = [shutil.copytree(grid / "0.02-0", ODD), grid / "1e-06-0"]
+    runs = [shutil.copytree(grid / "lr=0.02,seed=0", ODD), grid / "lr=1e-06,seed=0"]
     text = vpcore.report(*runs, output="table.md").read_text(encoding="utf-8")
     tokens = MarkdownIt().enable("table").parse(text)
     cells = [token.children for token in tokens if token.type == "inline"]
@@ -100,7 +103,9 @@ def test_names_stay_text_in_markdown_and_csv(grid):
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not on the PATH")
 def test_the_latex_compiles_without_packages(grid):
     names = (ODD, "[1]\n\x1b", "*--\"'`")
-    vpcore.report(*(shutil.copytree(grid / "0.02-0", name) for name in names), output="table.tex")
+    vpcore.report(
+        *(shutil.copytree(grid / "lr=0.02,seed=0", name) for name in names), output="table.tex"
+    )
     Path("paper.tex").write_text(
         r"\documentclass{article}\begin{document}\input{table}\end{document}"
     )
@@ -118,8 +123,12 @@ def test_runs_on_other_clips_get_a_table_and_a_winner_of_their_own(grid):
 
 
 def test_beside_a_run_without_test_scores_all_show_validation(grid):
-    untested = shutil.copytree(grid / "1e-06-0", "untested", ignore=shutil.ignore_patterns("test*"))
-    text = vpcore.report(grid / "0.02-0", untested, output="table.md").read_text(encoding="utf-8")
+    untested = shutil.copytree(
+        grid / "lr=1e-06,seed=0", "untested", ignore=shutil.ignore_patterns("test*")
+    )
+    text = vpcore.report(grid / "lr=0.02,seed=0", untested, output="table.md").read_text(
+        encoding="utf-8"
+    )
     assert "validation clips" in text and "no test scores for untested" in text
 
 

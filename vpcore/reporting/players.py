@@ -133,13 +133,14 @@ class _Renderer:
     ) -> Tile:
         times = _thinned(values)
         images = [self._image(values[time], time) for time in times]
-        width, height = images[0].size
-        columns = min(len(images), max(1, round(math.sqrt(len(images) * height / width))))
-        sheet = Image.new("RGB", (columns * width, math.ceil(len(images) / columns) * height))
-        for index, image in enumerate(images):
-            sheet.paste(image, (index % columns * width, index // columns * height))
-        uri = _encoded(sheet, PAGE_BYTES * self.share * len(images))
-        return Tile(caption, variant, run, is_extra, times, uri, columns, (width, height))
+        size, max_bytes = images[0].size, PAGE_BYTES * self.share * len(images)
+        columns = min(len(images), max(1, round(math.sqrt(len(images) * size[1] / size[0]))))
+        while len(data := _encoded(_packed(images, columns, size), max_bytes)) > max_bytes:
+            if max(size) <= MIN_SIDE:
+                break
+            size = (math.ceil(0.7 * size[0]), math.ceil(0.7 * size[1]))
+        uri = f"data:image/webp;base64,{base64.b64encode(data).decode()}"
+        return Tile(caption, variant, run, is_extra, times, uri, columns, size)
 
     def _image(self, values: np.ndarray, time: int) -> Image.Image:
         example, signal = self.example, self.panel.signal
@@ -166,11 +167,20 @@ def _thinned(times: Sequence[int] | Mapping[int, object]) -> list[int]:
     return kept
 
 
-def _encoded(sheet: Image.Image, max_bytes: float) -> str:
-    """As a data URI: exact if that fits, and otherwise in the best quality that does."""
-    for quality in (None, 90, 70, 40):
+def _packed(images: Sequence[Image.Image], columns: int, size: tuple[int, int]) -> Image.Image:
+    """The images at one size, row by row."""
+    width, height = size
+    sheet = Image.new("RGB", (columns * width, math.ceil(len(images) / columns) * height))
+    for index, image in enumerate(images):
+        sheet.paste(image.resize(size), (index % columns * width, index // columns * height))
+    return sheet
+
+
+def _encoded(sheet: Image.Image, max_bytes: float) -> bytes:
+    """As WebP: exact if that fits, and otherwise in the best quality that does, or the last."""
+    for quality in (None, 90, 70):
         file = io.BytesIO()
         sheet.save(file, "WEBP", lossless=quality is None, quality=quality or 25, method=2)
         if file.tell() <= max_bytes:
             break
-    return f"data:image/webp;base64,{base64.b64encode(file.getvalue()).decode()}"
+    return file.getvalue()

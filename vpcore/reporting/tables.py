@@ -132,8 +132,10 @@ def _names(contest: Contest, rows: Sequence[Method]) -> tuple[list[str], list[li
     keys = list(variants[0].keys) if variants[0].named_by_keys else []
     has_seeds = any(len(variant.members) > 1 for variant in variants)
     keys_suffice = keys and len({tuple(v.keys.values()) for v in variants}) == len(variants)
-    # A folder's name adds nothing if it only spells out the keys, as those of a sweep do.
-    has_name = not keys_suffice or not all(len(v.members) > 1 or "=" in v.label for v in variants)
+    # A folder's name adds nothing if it only spells out the keys, or a seed.
+    has_name = not keys_suffice or not all(
+        len(v.members) > 1 or v.members[0].is_swept for v in variants
+    )
     titles = [*(["run"] if has_name else []), *keys, *(["seeds"] if has_seeds else [])]
     names = []
     for row in rows:

@@ -36,6 +36,11 @@ class Member:
     is_tested: bool
     """Whether its latest weights have test scores."""
 
+    @property
+    def is_swept(self) -> bool:
+        """Whether a sweep has named it, by its keys and its seed."""
+        return bool(re.search(r"(^|,)seed=\d+$", self.name))
+
 
 @attrs.frozen(eq=False)
 class Variant:
@@ -60,7 +65,7 @@ class Variant:
 
 
 def group_runs(runs: Sequence[Run]) -> list[Variant]:
-    """The variants, in the order of their first runs."""
+    """The variants, in the order of their first runs, or for a sweep in that of their values."""
     groups: list[list[Member]] = []
     tables: list[dict[str, Any]] = []
     for member in _members(runs):
@@ -73,6 +78,9 @@ def group_runs(runs: Sequence[Run]) -> list[Variant]:
             groups.append([member])
             tables.append(table)
     paths = list(dict.fromkeys(differing_keys(tables)))
+    if all(group[0].is_swept for group in groups):  # their names put 16 before 4
+        order = sorted(range(len(groups)), key=lambda i: _sort_key(tables[i], paths))
+        groups, tables = [groups[i] for i in order], [tables[i] for i in order]
     columns = {".".join(path): _texts([_at(table, path) for table in tables]) for path in paths}
     keys = [{key: texts[i] for key, texts in columns.items()} for i in range(len(tables))]
     labels = [_label(group, own) for group, own in zip(groups, keys, strict=True)]
@@ -165,6 +173,11 @@ def _at(table: Any, path: tuple[str, ...]) -> Any:
     for key in path:
         table = table.get(key) if isinstance(table, Mapping) else None
     return table
+
+
+def _sort_key(table: Any, paths: Sequence[tuple[str, ...]]) -> list[tuple[float, str]]:
+    values = [_at(table, path) for path in paths]
+    return [(x, "") if isinstance(x, int | float) else (0, str(x)) for x in values]
 
 
 def _texts(values: Sequence[Any]) -> list[str]:
