@@ -38,5 +38,12 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def write_text(path: Path, text: str) -> None:
     """Write a whole text file."""
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        line = text.split("\n")[text.count("\n", 0, error.start)][:200]
+        raise UserError(
+            f"cannot write {path}, since a name in it is not UTF-8: {line!a}. Rename that."
+        ) from None
     with replacing(path) as draft:
         draft.write_text(text, encoding="utf-8")

@@ -70,9 +70,10 @@ class Plugins:
         self._entries: dict[tuple[str, str], list[Entry]] = defaultdict(list)
         for point in entry_points(group="vpcore"):
             distribution = point.dist.name if point.dist else point.name
-            self._add(point.name, distribution, point.load)
+            self._add(point.name, distribution, point.load, given=False)
             if point.name not in self.broken:
                 self.sources[distribution] = Source("package", partial(_package_version, point))
+        self._installed = set(self.sources)
         for file in self.files:
             self._add(str(file), file.name, partial(_run_file, file))
             if error := self.broken.get(str(file)):
@@ -85,12 +86,12 @@ class Plugins:
         self._add(name, name, lambda: plugin)
         if error := self.broken.get(name):
             raise UserError(f"the plugin {name} could not be loaded: {error}")
-        self.sources[name] = Source("object", lambda: version)
+        self.sources[name] = Source("object", partial(str, version))
 
     def add_component(self, kind: str, name: str, cls: type, version: str) -> None:
         """Add one class, which specs can then `use` by this name."""
-        self._entries[kind, name].append(Entry(kind, name, cls, name))
-        self.sources[name] = Source("object", lambda: version)
+        self._register(Entry(kind, name, cls, name), given=True)
+        self.sources[name] = Source("object", partial(str, version))
 
     def entries(self, kind: str) -> list[Entry]:
         """What is offered of one kind of component, or of the kind `"preset"`, by name."""
@@ -122,14 +123,23 @@ class Plugins:
                 f"{error!r}. Mend or reinstall {entry.distribution}."
             ) from error
 
-    def _add(self, name: str, distribution: str, load: Callable[[], object]) -> None:
+    def _add(
+        self, name: str, distribution: str, load: Callable[[], object], *, given: bool = True
+    ) -> None:
         try:
             entries = [Entry(*offer, distribution) for offer in _offers(load())]
         except (Exception, SystemExit) as error:
             self.broken[name] = f"{type(error).__name__}: {error}"
             return
         for entry in entries:
-            self._entries[entry.kind, entry.name].append(entry)
+            self._register(entry, given=given)
+
+    def _register(self, entry: Entry, *, given: bool) -> None:
+        """What the user gives takes the place of what is installed under the same name."""
+        rivals = self._entries[entry.kind, entry.name]
+        if given:
+            rivals[:] = [rival for rival in rivals if rival.distribution not in self._installed]
+        rivals.append(entry)
 
     def _remedy(self, kind: str, name: str) -> str:
         for entry in self.entries("elsewhere"):

@@ -121,7 +121,7 @@ def test_edited_code_is_noticed_and_leaves_the_old_scores(cli):
     said = cli("eval", *own).stderr
     assert "Using runs/simvp" in said and "changed" not in said
     scores = Path("runs/simvp/scores/test.json").read_bytes()
-    assert "the plugin file idea.py. Add --plugin idea.py" in cli("eval", code=2).stderr
+    assert "needs the plugin file idea.py" in cli("eval", code=2).stderr
     edit("idea.py", "1.0 *", "0.5 *")
     assert "idea.py has changed" in cli("eval", *own).stderr
     assert Path("runs/simvp/scores/test.json").read_bytes() == scores
@@ -203,3 +203,18 @@ def test_other_files_are_read_only_when_they_are_named(cli, with_split):
     assert "clip7" not in Path("run/report.html").read_text()
     assert "--set data.path" in cli("eval", "run", code=2).stderr
     cli("eval", "run", "--set", "data.path=private")
+
+
+def test_a_plugin_file_can_take_a_bundled_name_and_is_then_never_taken_for_it(cli):
+    Path("idea.py").write_text(PLUGIN.replace('"scale"', '"copy_last"'))
+    spec = [SPEC, "--set", "predictor.model.use=copy_last"]
+    cli("train", *spec, "--run", "own", "--plugin", "idea.py")
+    assert "needs the plugin file idea.py" in cli("eval", "own", code=2).stderr
+    Path("idea.py").rename("renamed.py")
+    assert "changed" not in cli("eval", "own", "--plugin", "renamed.py").stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_a_data_path_that_is_not_utf8_gets_a_message():
+    with pytest.raises(UserError, match="not UTF-8"):
+        vpcore.build(SPEC, overrides=save_clips(os.fsdecode(b"caf\xe9"), range(4)))

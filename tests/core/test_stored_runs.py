@@ -13,6 +13,7 @@ import pytest
 import vpcore
 from helpers import ROOT
 from vpcore.runs import Run
+from vpcore.runs.folder import differences
 from vpcore.runs.migration import FORMAT
 
 STORED = sorted(ROOT.glob("tests/stored/format-*-*"))
@@ -58,3 +59,12 @@ def test_it_goes_on_training_in_the_present_format(stored):
         assert losses == pytest.approx(read("losses.json"), rel=1e-3)
     assert len(losses) == 5 and read("run/run.json")["format"] == FORMAT
     assert Run.open("run").streams == before.streams
+
+
+def test_it_can_be_reported_on_packed_and_started_from(stored):
+    assert "<table" in vpcore.report("run").read_text()
+    (clip,) = Path().glob("clip.*")
+    packed, own = (vpcore.load(run).predict(clip) for run in (vpcore.pack("run"), "run"))
+    np.testing.assert_equal(dict(packed), dict(own))
+    child = vpcore.build("run/spec.toml", "child", overrides={"train.start_from": "run"})
+    assert differences(Run.open("run").spec, child.spec) == ["train.start_from"]

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
-from typing import Any, cast
+from typing import Any
 
 from torch import nn
 
@@ -49,7 +49,7 @@ def read_spec(source: SpecLike, overrides: Overrides, plugins: Plugins, data: An
         own.append(("data.layout", layout))
     if any(key[:2] == ("data", "path") for key in Document().overridden(own).origins):
         raise UserError("both data= and data.path are given. Leave one of them out.")
-    return resolve(fit_spec(path, parents, cast(Table, own), plugins), plugins)
+    return resolve(fit_spec(path, parents, own, plugins), plugins)
 
 
 def named_overrides(overrides: Overrides, plugins: Plugins) -> list[tuple[str, Any]]:

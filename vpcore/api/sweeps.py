@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from vpcore.api.arguments import SpecLike, named_overrides, read_spec
+from vpcore.api.arguments import SpecLike, named_overrides, read_spec, warn_of_changed_code
 from vpcore.api.data_objects import data_path
 from vpcore.api.jobs import evaluate, train
 from vpcore.api.plugin_objects import PluginList, load_plugins
@@ -18,7 +18,6 @@ from vpcore.errors import UserError, at, some
 from vpcore.progress import say
 from vpcore.runs import Run, build_run
 from vpcore.runs.layout import SPEC
-from vpcore.scoring import stored_results
 from vpcore.spec import Overrides, Spec
 from vpcore.spec.document import assignments
 
@@ -75,6 +74,7 @@ def sweep(
     for name, checked in specs.items():
         with at(name):
             runs.append(build_run(checked, name, folder / name, extend=True))
+        warn_of_changed_code(runs[-1])
     waiting = [run for run in runs if not _is_done(run)]
     say(f"{len(runs):,} runs in {folder}, of which {len(runs) - len(waiting):,} are done.")
     if failures := _work(waiting, jobs, found):
@@ -139,7 +139,7 @@ def _slug(value: Any, length: int) -> str:
 def _is_done(run: Run) -> bool:
     """Whether the budget is spent, and the test split scored since, with the present spec."""
     scores = run.path / "scores" / "test.json"
-    if not (run.finished and scores.exists() and stored_results(run)):
+    if not (run.finished and scores.exists()):
         return False
     inputs = [run.path / SPEC, run.weights("last")]
     return all(scores.stat().st_mtime >= x.stat().st_mtime for x in inputs if x.exists())

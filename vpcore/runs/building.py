@@ -20,8 +20,7 @@ from vpcore.errors import UserError, at, some
 from vpcore.graph import Graph
 from vpcore.graph.summary import outline, summarise
 from vpcore.progress import say
-from vpcore.runs.folder import Run
-from vpcore.runs.folder import differences as differences
+from vpcore.runs.folder import Run, differences
 from vpcore.runs.layout import LEASE, LOCK, SPEC
 from vpcore.runs.locking import BusyError, locked
 from vpcore.runs.tensors import FROZEN

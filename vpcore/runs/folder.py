@@ -86,13 +86,10 @@ class Run:
             needs = provenance.missing(record["code"], plugins)
         except (KeyError, TypeError, AttributeError, cattrs.BaseValidationError) as error:
             raise damaged(path, error) from None
-        return cls(
-            path,
-            _resolve(path, table, plugins, needs),
-            streams,
-            **stored,
-            packed="packed" in record,
-        )
+        spec = _resolve(path, table, plugins, needs)
+        if needs and provenance.replaced_by_bundled(record["code"], spec):
+            raise UserError(_needs(path, needs))
+        return cls(path, spec, streams, **stored, packed="packed" in record)
 
     def record(self) -> dict[str, Any]:
         """What `run.json` holds."""
@@ -118,7 +115,10 @@ class Run:
 
     def code_changes(self) -> dict[str, str]:
         """The present version of each plugin that is not the one that made the weights."""
-        return provenance.changes(self.code, provenance.code_of(self.spec)) if self.started else {}
+        # Format 1 recorded the version of vpcore alone, so nothing is known of its plugins.
+        if not self.started or self.versions.keys() == {"vpcore"}:
+            return {}
+        return provenance.changes(self.code, provenance.code_of(self.spec))
 
     def check_data(self, spec: Spec, dataset: Dataset) -> None:
         """Refuse data that the run was not built on, unless the user has just named it.
@@ -226,8 +226,12 @@ def _resolve(path: Path, table: Table, plugins: Plugins, needs: list[str]) -> Sp
         return resolve(document, plugins)
     except UserError as error:
         if needs:
-            raise UserError(f"{path} needs {'. It also needs '.join(needs)}. ({error})") from None
+            raise UserError(f"{_needs(path, needs)} ({error})") from None
         raise
+
+
+def _needs(path: Path, needs: list[str]) -> str:
+    return f"{path} needs {'. It also needs '.join(needs)}."
 
 
 def _last_built() -> Path:
