@@ -306,6 +306,20 @@ def test_valid_times_follow_the_calendar(frequency, calendar):
     assert list(xr.load_dataset("out.nc").indexes["time"]) == list(times[40:])
 
 
+def test_days_in_float32_are_the_hours_that_they_stand_for():
+    days = ("time", np.float32(18000 + np.arange(40) / 24), {"units": "days since 1970-01-01"})
+    dataset = opened(Grids, save(weather().assign_coords(time=days), "a.nc"))
+    np.testing.assert_array_equal(dataset.all[0].stamps, 3600 * (18000 * 24 + np.arange(40)))
+
+
+def test_a_curved_grid_keeps_its_positions():
+    data = weather().rename(time="Time", lat="row", lon="column")
+    data = data.assign_coords(XLAT=(0 * data.u + data.row).assign_attrs(units="degree_north"))
+    run = reference_run(save(data.drop_vars(["row", "column"]), "wrfout"))
+    found = vpcore.load(run).predict("wrfout").to_xarray()
+    np.testing.assert_array_equal(found.coords["XLAT"], data.XLAT[-1])
+
+
 def test_months_since_a_date_are_months():
     months = ("time", np.arange(40) + 0.5, {"units": "months since 2000-01-01"})
     run = reference_run(save(weather().assign_coords(time=months), "a.nc"))

@@ -94,7 +94,19 @@ def timeline(values: np.ndarray, attributes: Mapping[str, Any]) -> Timeline:
         ) from None
     seconds = np.full(len(values), np.nan)
     seconds[valid] = decoded.months_later(values[valid] * months) if months else decoded.values
+    if values.dtype.kind == "f" and values.dtype.itemsize < 8 and valid.any():
+        error = float(np.spacing(np.abs(values[valid]).max())) * SECONDS.get(unit.lower(), 0)
+        seconds[valid] = _snapped(seconds[valid], error)
     return attrs.evolve(decoded, values=seconds)
+
+
+def _snapped(seconds: np.ndarray, error: float) -> np.ndarray:
+    """The round times that these stand for. In float32, a count of days is off by minutes."""
+    for tick in (3600, 600, 300, 60, 1):
+        rounded = np.round(seconds / tick) * tick
+        if tick > 2 * error and np.abs(rounded - seconds).max() <= error:
+            return rounded
+    return seconds
 
 
 def is_date(variable: "xarray.Variable") -> bool:

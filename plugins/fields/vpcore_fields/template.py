@@ -110,6 +110,10 @@ def _coordinates(layout: cf.Layout, dims: set[str]) -> dict[str, "xarray.Variabl
     found = {}
     for name, variable in layout.variables.items():
         is_position = cf.is_latitude(name, variable) or cf.is_longitude(name, variable)
+        if is_position:  # WRF repeats them for each time
+            variable = variable.isel(
+                {d: -1 for d in variable.dims if layout.kinds[str(d)] == "time"}
+            )
         if not set(variable.dims) <= dims or not (name in layout.data.coords or is_position):
             continue
         is_temporal = cf.is_date(variable) or variable.dtype.kind == "m" or cf.TIME.fullmatch(name)
