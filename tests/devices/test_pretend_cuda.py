@@ -10,7 +10,7 @@ import pytest
 
 from helpers import ROOT
 
-MAX_LAUNCHES = {"mspred": 2500, "sttr": 1500, "video-small": 2500, "pose-small": 2500, "flow": 800}
+MAX_LAUNCHES = {"mspred": 1750, "sttr": 610, "video-small": 2500, "pose-small": 2500, "flow": 490}
 """Of a tiny model's step without its backward pass: about a quarter above what it takes."""
 
 

@@ -14,18 +14,20 @@ _lock = threading.RLock()
 """The generators belong to the whole process, and threads can share a model."""
 
 
-def _generator(device: torch.device) -> torch.Generator:
+def _generators(device: torch.device) -> tuple[torch.Generator, ...]:
+    """The CPU's, and that of the device if it has one."""
     if device.type == "cuda":
-        return torch.cuda.default_generators[device.index or 0]
+        index = device.index or 0
+        return torch.default_generator, *torch.cuda.default_generators[index : index + 1]
     if device.type == "mps":
-        return torch.mps._get_default_mps_generator()
-    return torch.default_generator
+        return torch.default_generator, torch.mps._get_default_mps_generator()
+    return (torch.default_generator,)
 
 
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Seed the generators of the CPU and of a device, and put them back as they were."""
-    generators = {torch.default_generator, _generator(device)}
+    generators = _generators(device)
     with _lock:
         states = {generator: generator.get_state() for generator in generators}
         try:
@@ -39,7 +41,7 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
 
 def uses_generators(function: Callable[[], Any], device: torch.device) -> tuple[Any, bool]:
     """A function's result, and whether it drew from the generators of the CPU or of a device."""
-    generators = {torch.default_generator, _generator(device)}
+    generators = _generators(device)
     states = {generator: generator.get_state() for generator in generators}
     result = function()
     return result, any(not torch.equal(g.get_state(), state) for g, state in states.items())
@@ -71,8 +73,8 @@ class AddressedDraws(TorchDispatchMode):
                 return func(*args, **kwargs)
             parts = []
             for row, seed in enumerate(seeds):
-                torch.default_generator.manual_seed(seed)
-                _generator(self.device).manual_seed(seed)
+                for generator in _generators(self.device):
+                    generator.manual_seed(seed)
                 parts.append(func(*_shard(func, args, length, row, len(seeds)), **kwargs))
         result = tree_map(lambda *rows: torch.stack(rows, dim=1).flatten(0, 1), *parts)
         return args[0].copy_(result) if func._schema.is_mutable else result

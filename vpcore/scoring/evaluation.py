@@ -67,7 +67,7 @@ def _nature(signal: Signal) -> str:
     names = [*signal.names, *(f"{x.name} {x.units}".strip() for x in signal.variables)]
     words = [signal.kind, f"{list(shape)}", f"of {', '.join(names)}" if names else ""]
     if signal.range and not signal.variables:
-        words.append(f"with the range {signal.range}")
+        words.append("with the range {:g} to {:g}".format(*signal.range))
     return " ".join(filter(None, words))
 
 
