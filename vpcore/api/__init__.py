@@ -7,8 +7,9 @@ run is a `Run`, a folder, a packed file, or `None` for the one last built from t
 user's mistake raises `UserError`.
 """
 
-from vpcore.api.jobs import build, evaluate, export, init, load, model, pack, report, score, train
+from vpcore.api.jobs import evaluate, export, init, load, model, pack, report, score
 from vpcore.api.sweeps import sweep
+from vpcore.api.training import build, train
 
 __all__ = [
     "build",

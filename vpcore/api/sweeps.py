@@ -10,8 +10,9 @@ from typing import Any
 
 from vpcore.api.arguments import SpecLike, named_overrides, read_spec, warn_of_changed_code
 from vpcore.api.data_objects import data_path
-from vpcore.api.jobs import evaluate, train
+from vpcore.api.jobs import evaluate
 from vpcore.api.plugin_objects import PluginList, load_plugins
+from vpcore.api.training import train
 from vpcore.api.workers import run_in_processes, visible_gpus
 from vpcore.discovery import Plugins
 from vpcore.errors import UserError, at, some
