@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import xarray as xr
+import zarr
 from fields_helpers import TINY, WINDOW, frames_of, opened, reference_run, weather
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -81,6 +82,12 @@ def test_every_way_of_storing_a_series_reads_and_forecasts_the_same(way, monkeyp
     assert [v.units for v in signal.variables] == ["K", "m s-1"]
     clip = Grids.read_context(path, dataset.streams, dataset.options, 3, 2)
     np.testing.assert_array_equal(clip.streams["video"], as_frames(data)[-3:])
+
+
+def test_a_changed_chunk_is_read_again():
+    opened(Grids, save(weather(), "a.zarr"))
+    zarr.open_group("a.zarr")["u"][7] = 1.5
+    assert (frames_of(opened(Grids, "a.zarr"))[0, 7, 1] == 1.5).all()
 
 
 def test_the_contract_of_data_sets_holds():

@@ -1,6 +1,8 @@
 """Arrays in files, read piece by piece as `[rows, time, channels, ...]`."""
 
+import hashlib
 import math
+import os
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import pairwise
@@ -67,6 +69,8 @@ class Stored:
     name: str = ""
     part: tuple[Any, ...] = ()
     """Which part of the array of that name `values` is, if not all."""
+    version: str = ""
+    """Of a Zarr array's chunks, once it is `mapped`."""
     packing: Packing = Packing()
     picks: tuple[int, ...] | None = None
     """The channels to read, if not all."""
@@ -106,8 +110,8 @@ class Stored:
         if self.source is None or self._is_quick():
             return self
         lengths, dtype = self._lengths, np.dtype(self.values.dtype)
-        how = self.name, self.axes, dtype, *self.part
-        path = cache.entry(files_of(self.source, self.name), "frames", *how)
+        version = _folder_version(self.source / self.name) if self.source.is_dir() else ""
+        path = cache.entry([self.source], "frames", self.name, self.axes, dtype, self.part, version)
         if not path.exists():
             chunks = getattr(self.values, "chunks", None) or [1] * len(self.values.shape)
             unit = [1 if axis is None else chunks[axis] for axis in self.axes]
@@ -117,7 +121,7 @@ class Stored:
         present = [index for index, axis in enumerate(self.axes) if axis is not None]
         values = cache.Mapped(path, dtype, tuple(lengths[index] for index in present))
         axes = tuple(present.index(i) if i in present else None for i in range(len(lengths)))
-        return attrs.evolve(self, values=values, axes=axes)
+        return attrs.evolve(self, values=values, axes=axes, version=version)
 
     def _fastest_first(self) -> list[int]:
         """Places in `axes`, from the axis whose neighbours are adjacent in the file."""
@@ -140,11 +144,17 @@ def _within(values: np.ndarray, area: Box) -> np.ndarray:
     return values[..., area[0], area[1]] if area else values
 
 
-def files_of(source: Path, name: str = "") -> list[Path]:
-    """The files whose change makes a cached result stale: for a Zarr store, those of one array."""
-    if not source.is_dir():
-        return [source]
-    return sorted(path for path in (source / name).rglob("*") if path.is_file())
+def _folder_version(folder: Path) -> str:
+    """A digest that changes with any file below a folder, such as one chunk of a Zarr array."""
+    digest = hashlib.sha256()
+    for parent, folders, names in os.walk(folder):
+        folders.sort()
+        for name in sorted(names):
+            stat = os.stat(f"{parent}/{name}")  # noqa: PTH116 (a Path for each chunk is slow)
+            digest.update(
+                repr((parent, name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)).encode()
+            )
+    return digest.hexdigest()
 
 
 @attrs.frozen(eq=False)
@@ -224,7 +234,7 @@ class Stack:
     def sources(self) -> list[Path]:
         """The files that it is read from."""
         pieces = [piece for series in self.series for piece in series.pieces]
-        return [path for p in pieces if p.source for path in files_of(p.source, p.name)]
+        return [piece.source for piece in pieces if piece.source]
 
     @property
     def key(self) -> tuple[Any, ...]:
@@ -232,7 +242,7 @@ class Stack:
         arrays = [
             (
                 one.places.tobytes(),
-                [(p.name, p.axes, p.packing, p.picks, *p.part) for p in one.pieces],
+                [(p.name, p.axes, p.packing, p.picks, p.part, p.version) for p in one.pieces],
             )
             for one in self.series
         ]
