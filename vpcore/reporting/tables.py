@@ -81,6 +81,7 @@ class Comparison:
     def notes(self) -> Iterator[str]:
         """How to read it."""
         yield f"{self.contest.description}."
+        yield from scale_notes(self.contest)
         yield interval_note(self.contest)
         if any(map(is_ensemble, self.contest.results)):
             yield "A score is that of one sample on average, unless it judges all samples together."
@@ -99,6 +100,13 @@ def interval_note(contest: Contest) -> str:
     if blocks == 1:
         return "The clips are of one recording or block of time, which gives no interval."
     return f"± is the 95% interval over {over}."
+
+
+def scale_notes(contest: Contest) -> list[str]:
+    """What stands in for units where the data has none."""
+    streams = contest.variants[0].members[0].run.streams.values()
+    has_pictures = any(x.is_picture and x.role == "observed" for x in streams)
+    return ["Pixels run from 0 (black) to 1 (white)."] if has_pictures else []
 
 
 def marking_notes(contests: Sequence[Sequence[Cell]], line: str) -> Iterator[str]:
@@ -193,7 +201,8 @@ def detail(contest: Contest) -> Detail:
     rows = [row(measure) for measure in measures([result])]
     parts = [row(measure) for measure in measures([result], parts=True)]
     rows, parts = rows[:MAX_MAIN_ROWS], [*rows[MAX_MAIN_ROWS:], *parts]
-    return Detail(headings, rows, parts, [interval_note(contest), *marking_notes(rivals, "row")])
+    notes = [*scale_notes(contest), interval_note(contest), *marking_notes(rivals, "row")]
+    return Detail(headings, rows, parts, notes)
 
 
 def best_cell(method: Method, measure: Measure) -> Cell:

@@ -26,7 +26,8 @@
       // Before its first step a forecast shows nothing: the context would pass for a perfect one.
       tile.classList.toggle("before", step < 0);
       tile.querySelector(".waiting").textContent = step < 0 ? `starts at ${label(own[0])}` : "";
-      tile.querySelector(".time").textContent = step < 0 || own[step] === now ? "" : `at ${label(own[step])}`;
+      const held = own[step] === 0 ? "at its last frame" : `at ${label(own[step])}`;
+      tile.querySelector(".time").textContent = step < 0 || own[step] === now ? "" : held;
       if (isTruth) tile.querySelector(".caption").textContent = own[step] > 0 ? "truth" : "context (the input)";
       tile.style.setProperty("--column", step % columns);
       tile.style.setProperty("--row", Math.floor(step / columns));
