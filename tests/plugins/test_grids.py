@@ -205,7 +205,8 @@ def test_init_writes_the_cycle_that_training_covers_and_the_static_maps():
     keys = tomllib.loads(Path("spec.toml").read_text())["data"]
     assert keys["variables"] == ["t2m", "u"] and keys["static"] == ["height"]
     assert (keys["period"], keys["context"], keys["cycles"]) == (24, 24, ["day"])
-    short = opened(Grids, save(weather(40), "short.nc")).survey().keys
+    vpcore.init(save(weather(16, "h").assign_coords(time=data.time[:64:4]), "b.nc"), "short.toml")
+    short = tomllib.loads(Path("short.toml").read_text())["data"]
     assert "period" not in short and "cycles" not in short
 
 

@@ -30,7 +30,6 @@ class Draft:
     chosen: Table
     overrides: Overrides
     remarks: list[str] = attrs.Factory(list)
-
     _opened: Dataset | None = None
 
     def dataset(self, spec: Spec) -> Dataset:
@@ -40,12 +39,14 @@ class Draft:
         return self._opened
 
     def document(self, more: Table | None = None) -> Document:
+        """The presets, then the choices and `more`, then the user's overrides."""
         document = read_document(self.extends, self.plugins, read_spec_file)
         for table in (self.chosen, more or {}):
             document.lay(table, Origin("vpcore init", Path.cwd()))
         return document.overridden(self.overrides)
 
     def spec(self, more: Table | None = None) -> Spec:
+        """That document, checked."""
         return resolve(self.document(more), self.plugins)
 
     def choose(self, table: Table, *, defer: bool = False) -> None:

@@ -48,7 +48,7 @@ def covered(recordings: Sequence[Recording], stream: str) -> tuple[Cycle, ...]:
 def period(recordings: Sequence[Recording], stream: str) -> int | None:
     """Frames in the shortest covered cycle, if all recordings have one step that divides it."""
     steps = np.array([recording.step or np.nan for recording in recordings])
-    if not same_step(steps, steps[0]).all():
+    if not len(steps) or not same_step(steps, steps[0]).all():
         return None
     for cycle in covered(recordings, stream):
         frames = recordings[0].streams[stream].timeline.length_of(cycle) / steps[0]

@@ -129,9 +129,8 @@ class FieldReader(Reader):
                 for channel, own, bounds in zip(channels, values, extremes, strict=True)
             ]
             if len(earlier := self._parent_variables(stream)) == len(chosen):
-                chosen = [
-                    scales.continued(*p, self.options) for p in zip(earlier, chosen, strict=True)
-                ]
+                pairs = zip(earlier, chosen, strict=True)
+                chosen = [scales.continued(old, new, self.options) for old, new in pairs]
             remembered[stream] = list(map(attrs.asdict, chosen))
         variables = cattrs.structure(remembered[stream], tuple[Variable, ...])
         if len(variables) != (count := self.stacks(stream)[0].shape[2]):
@@ -160,7 +159,7 @@ class FieldReader(Reader):
         self.unused = unused
         timelines = [stack.timeline for stack in self.stacks(self.main)]
         if "cycle" not in self.facts and not self.format_1:
-            self.facts["cycle"] = cycles.period(self.training, self.main)
+            self.facts["cycle"] = cycles.period(self.recordings["train"], self.main)
         cycle = self.options.period or self.facts.get("cycle")
         ranges = {variable.range for variable in signal.variables}
         signal = attrs.evolve(
@@ -211,9 +210,10 @@ class FieldReader(Reader):
                 continue
             if declared or self.markers[stream] or self.options.missing is not False:
                 return True
+            which = "" if stream == self.main else f" of {stream}"
             raise UserError(
                 f"{stack.first.source} has a value that is not finite, at "
-                f"{first_missing(stack, scanned)}{'' if stream == self.main else f' of {stream}'}. "
+                f"{first_missing(stack, scanned)}{which}. "
                 "Mend it, or declare such values missing with --set data.missing=true."
             )
         return False
@@ -242,7 +242,6 @@ class FieldReader(Reader):
     def describe(self, found: list[str], keys: Mapping[str, Any]) -> Survey:
         """The survey: what a subclass has `found` and the `keys` that it sets, and the rest."""
         signal, options = self.streams[self.main], self.options
-        timelines = [t for stack in self.stacks(self.main) if (t := stack.timeline) is not None]
         found = [*found, *survey.time_lines(self.all, self.main, signal)]
         keys = dict(keys)
         if signal.variables:
@@ -258,7 +257,7 @@ class FieldReader(Reader):
             found.append(f"not used: {some(self.unused)}")
         if signal.cycle:
             keys["period"] = signal.cycle
-        if covered := cycles.covered(self.training, self.main) if timelines else ():
+        if covered := cycles.covered(self.recordings["train"], self.main):
             keys["cycles"] = list(covered)
         if signal.variables and (crop := survey.crop_for(signal, options.crop)):
             keys["crop"] = list(crop)
