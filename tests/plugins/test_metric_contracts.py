@@ -16,6 +16,8 @@ def test_every_metric_keeps_the_contract(entry):
         "image": IMAGE,
         "labels": LABELS,
         "pose": Signal(kind="pose", shape=(22, 3), names=JOINT_NAMES),
+        "skeleton": Signal(kind="skeleton", shape=(3, 7), bones=((1, 0), (2, 1))),
+        "path": Signal(kind="path", shape=(3,)),
         "points": Signal(kind="points", shape=(9, 3), canvas=(16, 32)),
     }
     options = {"thresholds": [0.3, 0.5]} if hasattr(cls.Options, "thresholds") else {}

@@ -26,6 +26,7 @@ from vpcore_datasets.public.synpick import CLASSES
 MAP, VECTOR = features(4, 4, 8), features(8)
 POINTS = Signal(kind="points", shape=(3, 2), canvas=(16, 32))
 ACTION, RELIEF = Signal(shape=(2,), role="action"), Signal(shape=(1, 16, 32), role="static")
+BODY = Signal(kind="skeleton", shape=(5, 7), bones=((1, 0), (2, 1), (3, 0), (4, 3)))
 GIVEN = {"conditions": [ACTION, RELIEF]}
 SITES = {
     "normal": ([], {}),
@@ -50,6 +51,11 @@ SITES = {
     "unet": ([IMAGE], {"options": {"widths": [4, 8]}}),
     "sprites": ([IMAGE], {"options": {"width": 8}}),
     "mlp": ([MOTION], {"options": {"hidden": 8}}),
+    "motion_ensemble": ([BODY], {"options": {"hidden": 8}, **GIVEN}),
+    "skeleton_tokens": ([BODY], {"options": {"width": 4}}),
+    "skeleton": ([VECTOR, BODY], {"stream": BODY}),
+    "rigid_pose": ([VECTOR, MOTION], {"stream": MOTION}),
+    "root": ([BODY], {"stream": BODY}),
     "dcgan_stage": ([MAP, MAP], {}),
     "vgg_stage": ([MAP, features(2, 8, 16)], {}),
     "vector_stage": ([VECTOR], {"options": {"width": 4}}),
@@ -85,6 +91,7 @@ def streams_for(spec):
         "joints": Signal(kind="points", shape=(9, 2), canvas=size),
         "masks": Signal(kind="labels", shape=size, names=CLASSES),
         "motion": Signal(kind="pose", shape=(22, 3)),
+        "body": Signal(kind="skeleton", shape=(22, 7)),
         "action": ACTION,
     }
 

@@ -62,6 +62,8 @@ class Metric(Component, ABC):
     """False for a metric that is of no use as a loss."""
     scores_one_sample: ClassVar[bool] = True
     """Whether `score` judges each sample of each clip, so that there is a best of N."""
+    stepwise: ClassVar[bool] = True
+    """False if a step's score depends on the clip's other steps, as that of a velocity does."""
     weighs_by_area: ClassVar[bool] = False
     """Whether it takes `row_weights` into account, which results then say."""
     unit: ClassVar[str] = ""

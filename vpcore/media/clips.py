@@ -47,7 +47,7 @@ def clip_layout(shape: Sequence[int], signal: Signal, layout: str | None, parts:
 
     With several `parts`, this array holds only some of the channels.
     """
-    axes = "JD" if signal.kind == "pose" else "CHW"
+    axes = "JD" if signal.kind in ("pose", "skeleton") else "CHW"
     full = (layout or ("TJD" if axes == "JD" else "THWC")).replace("N", "")
     own = full
     if axes == "CHW" and len(shape) == 3:
@@ -69,7 +69,7 @@ def clip_layout(shape: Sequence[int], signal: Signal, layout: str | None, parts:
 def arrange_clip(values: Any, signal: Signal, layout: str | None) -> np.ndarray:
     """An array in the run's layout without `N`, as `[time, *shape]`; a grid at its own size."""
     values = as_array(values)
-    wanted = "TJD" if signal.kind == "pose" else "TCHW"
+    wanted = "TJD" if signal.kind in ("pose", "skeleton") else "TCHW"
     clip = arrays.arranged(values, clip_layout(values.shape, signal, layout), wanted)
     return np.broadcast_to(clip, (len(clip), signal.channels, *clip.shape[2:]))
 

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image, ImageChops, ImageDraw
 
 from vpcore.media.colours import ColourScale, class_colour
-from vpcore.media.poses import POSE_SIDE, add_skeleton, render_pose
+from vpcore.media.poses import POSE_KINDS, POSE_SIDE, add_skeleton, render_pose
 from vpcore.signals import UNLABELLED, Signal, Variable
 
 MIN_CONFIDENCE = 0.03
@@ -55,7 +55,7 @@ class Panel:
     ) -> Image.Image:
         """Its part of one step of the signal. Points and masks are laid over `under`."""
         signal = self.signal
-        if signal.kind == "pose":
+        if signal.kind in POSE_KINDS:
             return render_pose(values, signal)
         if signal.size is None and signal.kind != "points":
             return _bars(values, signal)

@@ -13,6 +13,7 @@ from vpcore.components import Batch, Metric
 from vpcore.data import Clips, move
 from vpcore.devices import Hardware
 from vpcore.graph import Graph, Noise, units
+from vpcore.media import poses
 from vpcore.runs import Run
 from vpcore.scoring import Result
 from vpcore.scoring.batches import Schedule
@@ -145,7 +146,11 @@ class _Sampler:
         reach = np.inf if batch.lengths is None else int(batch.lengths[0]) - topology.context
         heads = []
         for head, signal in graph.results.items():
+            if signal.kind == "path":
+                continue  # the skeleton's pictures show it
             steps = _array(truth[head])
+            if signal.kind in poses.POSE_KINDS:
+                steps, tracks[head] = _staged(signal, steps, len(past), tracks[head])
             if signal.is_map and signal.missing:
                 uncovered = np.isnan(steps).all(0)
                 tracks[head] = [
@@ -206,6 +211,16 @@ class _Ensemble:
             for word, (_, sample) in zip(("best", "worst"), self.extremes, strict=True):
                 tracks.append(Track(f"{word} of {count} by {self.ranking[0]}", _array(sample), 2))
         return sorted(tracks, key=lambda track: track.rank)
+
+
+def _staged(
+    signal: Signal, truth: np.ndarray, context: int, tracks: list[Track]
+) -> tuple[np.ndarray, list[Track]]:
+    """Poses, all seen from the side of the context's stride."""
+    futures = [truth[context:], *(track.values for track in tracks)]
+    past, (future, *others) = poses.staged(signal, truth[:context], futures)
+    staged = [track._replace(values=x) for track, x in zip(tracks, others, strict=True)]
+    return np.concatenate([past, future]), staged
 
 
 def _array(values: Tensor) -> np.ndarray:

@@ -73,7 +73,8 @@ class Ensemble:
                 sample = view.select(self.last)
                 self.scores[view] = [metric.score_pair(sample, sample, self.targets.prepared(view))]
         pieces: dict[View, list[Score]] = defaultdict(list)
-        for steps, samples in self.store.pieces() if self.store.count else ():
+        whole = any(needs_all_samples(view) and not metric.stepwise for view, metric in together)
+        for steps, samples in self.store.pieces(whole=whole) if self.store.count else ():
             for view, metric in together:
                 if needs_all_samples(view):
                     target = self.targets.prepared(view, steps=steps)

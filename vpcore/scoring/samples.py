@@ -64,12 +64,13 @@ class SampleStore:
             self.file = self.file or self.files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
             self.file.write(sample.transpose(0, 1).contiguous().cpu().numpy().data)
 
-    def pieces(self) -> Iterator[tuple[range, Tensor]]:
+    def pieces(self, *, whole: bool = False) -> Iterator[tuple[range, Tensor]]:
         """Consecutive steps, with all samples of them as `[samples, batch, time, ...]`."""
         first = self.held[0]
         steps = first.shape[1]
         step_bytes = first.nbytes // steps
         length = max(1, self.budget // 8 // (self.count * step_bytes))
+        length = steps if whole else length
         for start in range(0, steps, length):
             chosen = range(start, min(start + length, steps))
             parts = [sample[:, start : chosen.stop] for sample in self.held]

@@ -118,9 +118,10 @@ def _check_clips(metric: Metric, samples: Tensor, target: Tensor) -> float:
             score.value.shape[2:] == (len(metric.reported_thresholds),),
             "shapes: scores need a last axis with one entry for each threshold",
         )
-    alone = scored(samples[:, -1:, -1:], target[-1:, -1:])
+    steps = slice(-1 if metric.stepwise else 0, None)
+    alone = scored(samples[:, -1:, steps], target[-1:, steps])
     require(
-        same(alone.value, score.value[-1:, -1:]) and same(alone.weight, score.weight[-1:, -1:]),
+        same(alone.value, score.value[-1:, steps]) and same(alone.weight, score.weight[-1:, steps]),
         "batch-mates: other clips or steps change a score",
     )
     if isinstance(metric, EnsembleMetric) and not isinstance(metric, PairMetric):

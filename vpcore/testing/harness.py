@@ -86,7 +86,7 @@ def harness(
 
     names = [f"input{index}" for index in range(len(inputs) + len(conditions))]
     for name, signal in zip(names, (*inputs, *conditions), strict=True):
-        readable = signal.kind in ("image", "pose", "features")
+        readable = signal.kind in ("image", "pose", "skeleton", "features")
         streams[name] = signal if readable else attrs.evolve(signal, kind="features")
     ends: tuple[str, ...] = (NODE, hold("number"))
     if issubclass(cls, components.Predictor):

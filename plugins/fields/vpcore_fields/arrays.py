@@ -10,7 +10,7 @@ import numpy as np
 from vpcore import UserError
 from vpcore.components import Clip, Survey
 from vpcore.errors import at, some
-from vpcore.media import arrays, files
+from vpcore.media import arrays, bodies, files
 from vpcore.recordings import gaps_in
 from vpcore.recordings.opening import data_path
 from vpcore.recordings.reader import OTHER_DATA, check_size, default_size, name_in
@@ -78,7 +78,20 @@ class Arrays(FieldReader):
             signal = attrs.evolve(signal, variables=self.variables(self.main))
         elif span := options.range or self.facts["range"]:
             signal = attrs.evolve(signal, range=(span[0], span[1]))
+        if poses and not self.format_1:
+            signal = attrs.evolve(signal, **bodies.signal_fields(self._measured_body()))
         self.set_streams(signal, declared=self._declares_missing, unused=list(self._unused))
+
+    def _measured_body(self) -> dict[str, Any]:
+        """The bones and the up axis of poses, from the start of some training clips."""
+        if "body" not in self.facts:
+            rows = [(recording, row) for recording in self.training for row in recording.rows[:64]]
+            takes = [
+                r.streams[self.main][row, r.times.start : r.times[:2000].stop]
+                for r, row in rows[:: -(-len(rows) // 64)]
+            ]
+            self.facts["body"] = bodies.measure(takes)
+        return dict(self.facts["body"])
 
     def _sequences(self, root: Path, path: Path) -> Iterator[tuple[str, dict[str, Stack]]]:
         options = self.options

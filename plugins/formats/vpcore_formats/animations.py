@@ -12,7 +12,7 @@ from vpcore import UserError
 from vpcore.errors import suggest
 from vpcore.forecasting import Forecast, Writer
 from vpcore.media import video
-from vpcore_formats.drawing import picture
+from vpcore_formats.drawing import picture, staged
 
 DEFAULT_FPS = 10
 MIN_FPS = 1
@@ -26,7 +26,7 @@ class Animation(Writer, ABC):
     @attrs.frozen(kw_only=True)
     class Options:
         head: str | None = None
-        """The head to show; by default the first that forecasts frames or poses."""
+        """The head to show; by default the first that forecasts frames, a skeleton or poses."""
         context: bool = False
         """Play the context first. A bar along the bottom then marks the forecast's frames."""
         legend: bool = True
@@ -36,7 +36,8 @@ class Animation(Writer, ABC):
         """The head that is shown."""
         heads = list(forecast.times)
         if self.options.head is None:
-            return min(heads, key=lambda name: forecast.signals[name].kind not in ("image", "pose"))
+            ranks = {"image": 0, "skeleton": 0, "pose": 1}
+            return min(heads, key=lambda name: ranks.get(forecast.signals[name].kind, 2))
         if self.options.head not in heads:
             remedy = suggest(self.options.head, heads)
             raise UserError(f"the forecast has no head {self.options.head!r}. {remedy}")
@@ -49,7 +50,7 @@ class Animation(Writer, ABC):
 
     def frames(self, forecast: Forecast) -> Iterator[np.ndarray]:
         """RGB frames, each drawn when it is asked for."""
-        head = self.head(forecast)
+        head, forecast = self.head(forecast), staged(forecast)
         samples, times, legend = forecast[head], forecast.times[head], self.options.legend
         if self.options.context:
             if head not in forecast.context:

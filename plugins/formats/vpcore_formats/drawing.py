@@ -2,18 +2,31 @@
 
 import math
 
+import attrs
 import numpy as np
 from PIL import Image
 
 from vpcore import UserError
 from vpcore.forecasting import Forecast
-from vpcore.media import pictures
+from vpcore.media import pictures, poses
 from vpcore.media.lead_times import lead_time
 from vpcore.media.sheets import forecast_picture
 
 MAX_ROW_WIDTH = 4096
 """Pixels. Samples that do not fit in one row make a grid."""
 MAX_SIDE = 8192
+
+
+def staged(forecast: Forecast) -> Forecast:
+    """For pictures: poses are turned to show their stride, and skeletons get their trails."""
+    arrays, context = dict(forecast), dict(forecast.context)
+    for head, signal in forecast.signals.items():
+        if head in arrays and signal.kind in poses.POSE_KINDS:
+            past, futures = poses.staged(signal, context.get(head), list(arrays[head]))
+            arrays[head] = np.stack(futures)
+            if head in context:
+                context[head] = past
+    return attrs.evolve(forecast, arrays=arrays, context=context)
 
 
 def picture(

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from vpcore.forecasting import Forecast, Writer
-from vpcore_formats.drawing import picture
+from vpcore_formats.drawing import picture, staged
 
 SIXTEEN_BITS = (0, 65535)
 
@@ -27,7 +27,10 @@ class PngSeries(Writer):
 
     def write(self, forecast: Forecast, path: Path) -> None:
         path.mkdir()
+        forecast = staged(forecast)
         for head, times in forecast.times.items():
+            if forecast.signals[head].kind == "path":
+                continue  # the skeleton's pictures show it
             digits = max(4, len(str(times[-1])))
             for sample, steps in enumerate(forecast[head], 1):
                 label = f"{head}_sample{sample}" if len(forecast[head]) > 1 else head

@@ -1,91 +1,41 @@
 """Motion capture in BVH files."""
 
 import statistics
-import tempfile
-import warnings
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, Literal
 
 import attrs
 import numpy as np
 
 from vpcore import UserError
-from vpcore.components import DataOptions, Survey
+from vpcore.bounds import Bounds
+from vpcore.components import Clip, DataOptions, Survey
 from vpcore.errors import some
-from vpcore.media import files
-from vpcore.recordings.identity import checksum, hash_frames
-from vpcore.recordings.opening import data_path
-from vpcore.recordings.reader import OTHER_DATA, Reader, name_in
-from vpcore.recordings.recording import Recording
+from vpcore.media import bodies, files
+from vpcore.recordings import Reader, Recording, hash_frames
+from vpcore.recordings.identity import checksum
+from vpcore.recordings.opening import data_path, for_each
+from vpcore.recordings.reader import OTHER_DATA, name_in
 from vpcore.signals import Signal
+from vpcore_motion.skeletons import Skeleton
+from vpcore_motion.takes import Take, read_take
+from vpcore_motion.views import Mirror, turned
 
 HIGHEST_DEFAULT_RATE = 30.0
 TURNS = 24
-
-
-class Take(NamedTuple):
-    """One file."""
-
-    joints: np.ndarray
-    """`[time, joints, 3]`, centred on the root."""
-    names: tuple[str, ...]
-    bones: tuple[tuple[int, int], ...]
-    fps: float
-    checksum: str
-
-    def steps(self, fps: float | None) -> np.ndarray:
-        """Where each step at another rate lies among the frames."""
-        last = len(self.joints) - 1
-        return np.arange(0, last + 1e-3, self.fps / (fps or self.fps)).clip(max=last)
-
-    def recording(self, name: str, fps: float) -> Recording:
-        """At this rate."""
-        # Rounded, so that a frame's identity does not hang on the last bit of a sine.
-        rounded = self.joints.astype(np.float32).round(3) + 0
-        return Recording.whole(
-            name,
-            {"motion": self.at(fps)[None]},
-            hashes=hash_frames(rounded[None]),
-            stored_frames=self.steps(fps).astype(int),
-            checksum=self.checksum,
-        )
-
-    def at(self, fps: float | None) -> np.ndarray:
-        """The joints at another rate, interpolated linearly."""
-        last, times = len(self.joints) - 1, self.steps(fps)
-        before, share = times.astype(int), (times % 1)[:, None, None]
-        after = (before + 1).clip(max=last)
-        return ((1 - share) * self.joints[before] + share * self.joints[after]).astype(np.float32)
-
-
-def read_take(path: Path) -> Take:
-    """Read a file. An added rest pose in the first frame, as CMU's files have, is dropped."""
-    import pybvh
-
-    try:
-        # pybvh takes only a path, and reads it in the locale's encoding.
-        with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
-            plain = Path(folder, "take.bvh")
-            plain.write_text(path.read_text("utf-8-sig", "replace"), "ascii", "backslashreplace")
-            take = pybvh.read_bvh_file(plain, world_up="+y")
-        joints, fps = take.joint_positions(), 1 / take.frame_time
-    except Exception as error:
-        reason = str(error).replace(str(plain), path.name)
-        raise UserError(f"{path} cannot be read as BVH ({reason}). Mend or remove it.") from None
-    if not len(joints) or not np.isfinite(joints).all():
-        raise UserError(f"{path} has no frames, or values that are not finite. Mend or remove it.")
-    joints = joints - joints[:, :1]
-    jumps = np.linalg.norm(np.diff(joints, axis=0), axis=-1).mean(-1)
-    if len(jumps) > 10 and jumps[0] > 5 * jumps[1:11].max() + 0.05 * np.abs(joints).max():
-        joints = joints[1:]
-    bones = tuple((int(child), int(parent)) for child, parent in take.edges)
-    return Take(joints, tuple(take.joint_names), bones, round(fps, 2), checksum([path]))
+POSES, STATES = "motion", "body"
+AXES = {"x": [1.0, 0.0, 0.0], "y": [0.0, 1.0, 0.0], "z": [0.0, 0.0, 1.0]}
+AXES |= {f"-{name}": [0 - x for x in axis] for name, axis in AXES.items()}
 
 
 class Bvh(Reader):
-    """A BVH file, or a folder of them with one skeleton. Its stream is `motion`, root-centred."""
+    """A BVH file, or a folder of them with one skeleton.
+
+    Its stream `motion` has the joints' positions, centred on the root, and `body` their positions
+    and orientations in the file's coordinates.
+    """
 
     honours = frozenset({"path", "fps"})
     suffixes = frozenset({".bvh"})
@@ -93,50 +43,90 @@ class Bvh(Reader):
     @attrs.frozen(kw_only=True)
     class Options(DataOptions):
         turn: bool = True
-        """Whether training clips are also turned about the Y axis, which BVH has upright."""
+        """Whether training clips are also turned about the up axis."""
+        mirror: bool = False
+        """Whether they are also mirrored, where the joints' names tell left from right."""
+        speeds: tuple[Annotated[float, Bounds(0.25, 4)], ...] = ()
+        """Training takes are also played at each of these speeds."""
+        up: Literal["x", "y", "z", "-x", "-y", "-z"] | None = None
+        """The axis that points up. By default the training takes show it."""
 
     def __init__(self, options: Options, facts: Mapping[str, Any]) -> None:
         super().__init__(options, facts)
-        self.views = TURNS if options.turn else 1
         root = data_path(options, "a BVH file, or a folder of them")
-        takes = {name_in(root, path): read_take(path) for path in files.find(root, {".bvh"})}
-        if not takes:
+        paths = {name_in(root, path): path for path in files.find(root, self.suffixes)}
+        if not paths:
             raise UserError(f"{root} has no .bvh file. {OTHER_DATA}")
-        (names, bones), _ = Counter(
-            (take.names, take.bones) for take in takes.values()
-        ).most_common()[0]
-        if odd := [
-            f"{name} ({len(t.names)} joints)"
-            for name, t in takes.items()
-            if (t.names, t.bones) != (names, bones)
-        ]:
-            raise UserError(
-                f"most files have one skeleton of {len(names)} joints, but these have another: "
-                f"{some(odd, 20)}. Move them to a folder of their own."
-            )
-        self.rates = sorted({take.fps for take in takes.values()})
+        takes = for_each("Reading takes", read_take, paths.values())
+        self.takes = dict(zip(paths, takes, strict=True))
+        skeleton = _shared_skeleton(self.takes)
+        self.rates = sorted({take.fps for take in takes})
         fps = options.fps or self.facts.setdefault(
             "fps", min(statistics.median_low(self.rates), HIGHEST_DEFAULT_RATE)
         )
-        self.takes = takes
-        self.divide([take.recording(name, fps) for name, take in takes.items()])
-        train = [
-            r.streams["motion"][0, r.times.start : r.times.stop] for r in self.recordings["train"]
-        ]
+        self.divide([self._recording(name, path, fps) for name, path in paths.items()])
         reach = self.facts.setdefault(
-            "reach", max((float(np.abs(x).max(initial=0)) for x in train), default=0) or 1.0
+            "reach", max(float(np.abs(x).max()) for x in self._training(POSES)) or 1.0
         )
-        self.streams = {
-            "motion": Signal(
-                kind="pose",
-                shape=(len(names), 3),
-                range=(-reach, reach),
-                fps=fps,
-                centred=True,
-                names=names,
-                bones=bones,
+        poses = Signal(
+            kind="pose",
+            shape=(len(skeleton.names), 3),
+            range=(-reach, reach),
+            fps=fps,
+            centred=True,
+            names=skeleton.names,
+            bones=skeleton.bones,
+        )
+        self.streams = {POSES: poses}
+        if not self.format_1:
+            fields = bodies.signal_fields(self._stance(skeleton))
+            groups = fields.pop("groups", {}) | dict(skeleton.limits)
+            poses = attrs.evolve(poses, groups=groups, **fields)
+            states = attrs.evolve(
+                poses, kind="skeleton", shape=(poses.channels, 7), range=None, centred=False
             )
-        }
+            self.streams = {POSES: poses, STATES: states}
+        self.mirror = Mirror.of(poses, self._training(STATES)) if options.mirror else None
+        self.turns = TURNS if options.turn else 1
+        self.views = self.turns * (2 if self.mirror else 1)
+        self.recordings["train"] += [
+            self._replayed(recording, fps, speed)
+            for recording in self.recordings["train"]
+            if recording.times
+            for speed in options.speeds
+        ]
+
+    def _recording(self, name: str, path: Path, fps: float) -> Recording:
+        take = self.takes[name]
+        steps = take.steps(fps)
+        # Rounded, so that a frame's identity does not hang on the last bit of a sine.
+        rounded = take.poses.astype(np.float32).round(3) + 0
+        return Recording.whole(
+            name,
+            _streams(take, steps),
+            hashes=hash_frames(rounded[None]),
+            stored_frames=steps.astype(int),
+            checksum=checksum([path]),
+        )
+
+    def _replayed(self, recording: Recording, fps: float, speed: float) -> Recording:
+        """Only its own stretch of the take, since the rest can be in another split."""
+        take = self.takes[recording.name]
+        first, last = take.steps(fps)[[recording.times[0], recording.times[-1]]]
+        steps = np.arange(first, last + 1e-6, speed * take.fps / fps).clip(max=last)
+        return Recording.whole(f"{recording.name} at speed {speed:g}", _streams(take, steps))
+
+    def _training(self, stream: str) -> list[np.ndarray]:
+        """Each training take. Without any, which a build goes on to refuse, each take."""
+        recordings = [x for x in self.recordings["train"] if x.times] or self.all
+        return [x.streams[stream][0, x.times.start : x.times.stop] for x in recordings]
+
+    def _stance(self, skeleton: Skeleton) -> dict[str, Any]:
+        if "stance" not in self.facts:
+            positions = [states[..., :3].astype(float) for states in self._training(STATES)]
+            up = AXES.get(self.options.up) or bodies.find_up(positions, skeleton.names)
+            self.facts["stance"] = bodies.stance(positions, up)
+        return dict(self.facts["stance"])
 
     def former_steps(self, recording: Recording) -> np.ndarray:
         # Format 1 kept the rate in its facts only if the spec had none.
@@ -144,13 +134,19 @@ class Bvh(Reader):
         return self.takes[recording.name].steps(fps).astype(int)
 
     def viewed(self, stream: str, clip: np.ndarray, view: int) -> np.ndarray:
-        cos, sin = np.cos(2 * np.pi * view / TURNS), np.sin(2 * np.pi * view / TURNS)
-        return clip @ np.array([[cos, 0, -sin], [0, 1, 0], [sin, 0, cos]], np.float32)
+        mirrored, turn = divmod(view, self.turns)
+        if self.mirror and mirrored:
+            clip = self.mirror(clip)
+        if turn:
+            clip = turned(clip, self.streams[POSES].up, float(2 * np.pi * turn / TURNS))
+        return clip
 
     def survey(self) -> Survey:
-        signal = self.streams["motion"]
+        signal = self.streams[POSES]
+        up = next(name for name, axis in AXES.items() if tuple(axis) == signal.up)
         found = [
-            f"poses: {signal.channels} joints in 3D, centred on {signal.names[0]}",
+            f"skeleton: {signal.channels} joints, with the root {signal.names[0]}",
+            f"up: {up.upper()}, with the floor at {signal.floor:.4g}",
             f"frame rate: {some(f'{rate:g}' for rate in self.rates)}, "
             f"put on {signal.fps:g} a second",
             f"values: up to {signal.peak / 2:.4g} from the root, in the files' units",
@@ -158,13 +154,60 @@ class Bvh(Reader):
         return self.surveyed(found, ["pose-small"], {"fps": signal.fps})
 
     @classmethod
-    def read_clip(cls, path: Path, signal: Signal, options: Any, frames: int) -> np.ndarray:
-        if path.suffix.lower() != ".bvh" or not path.is_file():
-            return super().read_clip(path, signal, options, frames)
-        take = read_take(path)
-        if (take.names, take.bones) != (signal.names, signal.bones):
-            raise UserError(
-                f"{path} has a skeleton of {len(take.names)} joints "
-                f"that is not the run's, of {signal.channels}"
-            )
-        return take.at(signal.fps)
+    def read_context(
+        cls, source: Any, streams: Mapping[str, Signal], options: Any, frames: int, ahead: int
+    ) -> Clip:
+        signal = next(iter(streams.values()))
+        if not isinstance(source, Path) or source.suffix.lower() != ".bvh":
+            try:
+                return super().read_context(source, streams, options, frames, ahead)
+            except UserError as error:
+                if STATES not in streams:
+                    raise
+                raise UserError(
+                    f"{error} This model reads rotations too: give it a BVH file, or an array "
+                    "with a position and a quaternion for each joint, as its forecasts have them."
+                ) from None
+        take = read_take(source)
+        _check_skeleton(source, take, signal)
+        times = take.steps(signal.fps)
+        if STATES in streams:
+            # The context ends on the last frame, where the forecast must join on.
+            times = (times + (len(take.states) - 1 - times[-1])).clip(max=len(take.states) - 1)
+        read = {POSES: take.poses_at, STATES: take.states_at}
+        found = {name: read[name](times[-frames:]) for name in streams}
+        return Clip(found, max(0, len(times) - frames), take)
+
+
+def _streams(take: Take, steps: np.ndarray) -> dict[str, np.ndarray]:
+    return {POSES: take.poses_at(steps)[None], STATES: take.states_at(steps)[None]}
+
+
+def _shared_skeleton(takes: Mapping[str, Take]) -> Skeleton:
+    skeletons = {name: Skeleton.of_take(take) for name, take in takes.items()}
+    usual, _ = Counter(skeletons.values()).most_common(1)[0]
+    odd: dict[Skeleton, list[str]] = {}
+    for name, skeleton in skeletons.items():
+        if skeleton != usual:
+            odd.setdefault(skeleton, []).append(name)
+    if odd:
+        example = next(name for name, skeleton in skeletons.items() if skeleton == usual)
+        lines = [f"  {some(names, 20)}: {own.difference(usual)}" for own, names in odd.items()]
+        raise UserError(
+            "\n".join([f"these files have another skeleton than {example}:", *lines])
+            + "\nMove them to a folder of their own, or retarget them."
+        )
+    return usual
+
+
+def _check_skeleton(path: Path, take: Take, signal: Signal) -> None:
+    own, trained = Skeleton.of_take(take), Skeleton.of_signal(signal)
+    # Runs of format 1 stored only the first word of each name, in ASCII.
+    short = (name.partition(" ")[0].encode("ascii", "backslashreplace") for name in own.names)
+    if tuple(name.decode() for name in short) == trained.names:
+        own = own._replace(names=trained.names)
+    if own != trained:
+        raise UserError(
+            f"{path} has a skeleton that is not the run's: {own.difference(trained)}. "
+            "Retarget it, or train on takes with its skeleton."
+        )

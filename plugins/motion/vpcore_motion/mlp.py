@@ -1,6 +1,7 @@
 """A residual MLP over the whole context, for poses."""
 
 import math
+from typing import ClassVar
 
 import attrs
 import torch
@@ -18,6 +19,7 @@ class MLP(DirectPredictor):
     """Reads the last step and all velocities, and gives features for all future steps at once."""
 
     channels_last = True
+    renamed: ClassVar = {"enter": "in_proj", "leave": "out_proj"}
 
     @attrs.frozen(kw_only=True)
     class Options:
@@ -34,7 +36,7 @@ class MLP(DirectPredictor):
         super().__init__()
         hidden = options.hidden
         self.block = site.horizon
-        self.enter = nn.Linear(site.context * math.prod(site.input.shape), hidden)
+        self.in_proj = nn.Linear(site.context * math.prod(site.input.shape), hidden)
         self.blocks = nn.ModuleList(
             nn.Sequential(
                 nn.LayerNorm(hidden),
@@ -45,12 +47,12 @@ class MLP(DirectPredictor):
             )
             for _ in range(options.blocks)
         )
-        self.leave = nn.Linear(hidden, site.horizon * options.width)
+        self.out_proj = nn.Linear(hidden, site.horizon * options.width)
         self.output = features(options.width)
 
     def forecast(self, context: Tensor, steps: int) -> Tensor:
         velocities = SPEED_GAIN * (context[:, 1:] - context[:, :-1])
-        x = self.enter(torch.cat([velocities, context[:, -1:]], dim=1).flatten(1))
+        x = self.in_proj(torch.cat([velocities, context[:, -1:]], dim=1).flatten(1))
         for block in self.blocks:
             x = x + block(x)
-        return self.leave(x).unflatten(1, (-1, *self.output.shape))[:, :steps]
+        return self.out_proj(x).unflatten(1, (-1, *self.output.shape))[:, :steps]

@@ -1,0 +1,106 @@
+"""What recorded joint positions show of a body: its bones, which way is up, and how it stands.
+
+A take is `[time, joints, 2 or 3]`.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+ACROSS = "across"
+"""The group of two joints, such as the hips, whose line tells which way a body faces."""
+MAX_FRAMES = 512
+MAX_PAIRS = 2**22
+MAX_BONE_VARIATION = 0.1
+"""Two joints whose distance varies by more than this share are joined by no bone."""
+
+
+def measure(takes: Sequence[np.ndarray], names: Sequence[str] = ()) -> dict[str, Any]:
+    """The bones, the up axis and the floor, as JSON values for a data set's facts."""
+    takes = [take[np.isfinite(take).all((1, 2))].astype(float) for take in takes]
+    takes = [take for take in takes if len(take)]
+    if not takes:
+        return {}
+    found = {"bones": find_bones(takes)}
+    if takes[0].shape[2] != 3:
+        return found
+    return found | stance(takes, find_up(takes, names))
+
+
+def stance(takes: Sequence[np.ndarray], up: Sequence[float]) -> dict[str, Any]:
+    """`up`, with the floor and the joints of `ACROSS` that follow from it, as JSON values."""
+    floor = np.median(np.concatenate([(take @ up).min(1) for take in takes]))
+    return {"up": list(up), "floor": float(floor), ACROSS: _find_across(takes, np.array(up))}
+
+
+def signal_fields(measured: Mapping[str, Any]) -> dict[str, Any]:
+    """What `measure` or `stance` gave, as keywords of a `Signal`."""
+    fields: dict[str, Any] = {"floor": measured.get("floor")}
+    if "bones" in measured:
+        fields["bones"] = tuple(map(tuple, measured["bones"]))
+    if "up" in measured:
+        fields["up"] = tuple(measured["up"])
+    if measured.get(ACROSS):
+        fields["groups"] = {ACROSS: tuple(measured[ACROSS])}
+    return fields
+
+
+def find_up(takes: Sequence[np.ndarray], names: Sequence[str] = ()) -> list[float]:
+    """The axis along which the body is tall and its lowest joint keeps its height.
+
+    It points the positive way, unless joints that are named as feet lie above a head.
+    """
+    costs = []
+    for take in takes:
+        low, extent = take.min(1), np.ptp(take, axis=1).mean(0)
+        wander = np.minimum(low.std(0), take.max(1).std(0))
+        costs.append((wander + 0.02 * extent.max() + 1e-12) / (extent + 1e-12))
+    # Y wins a tie, as it is the custom of BVH, and X is hardly ever up.
+    axis = int((np.median(costs, axis=0) * [3, 1, 1.5]).argmin())
+    heights = np.concatenate([take[..., axis] for take in takes]).mean(0)
+    heads, feet = (
+        [height for height, name in zip(heights, names, strict=False) if re.search(word, name)]
+        for word in ("(?i)head", "(?i)foot|ankle|toe")
+    )
+    up = [0.0, 0.0, 0.0]
+    up[axis] = -1.0 if heads and feet and max(heads) < min(feet) else 1.0
+    return up
+
+
+def find_bones(takes: Sequence[np.ndarray]) -> list[list[int]]:
+    """Pairs `[child, parent]`: the spanning forest of the distances that vary least (Prim)."""
+    lengths = [np.linalg.norm(spans, axis=-1) for spans in _spans(takes)]
+    # Within takes, since actors differ in size.
+    variation = np.sqrt(np.mean([own.var(0) for own in lengths], axis=0))
+    length = np.mean([own.mean(0) for own in lengths], axis=0)
+    # Among the joints of one rigid part, the shortest links win.
+    costs = np.where(variation <= MAX_BONE_VARIATION * length, variation + 1e-3 * length, np.inf)
+    joined, bones = np.arange(len(costs)) == 0, []
+    while not joined.all():
+        inside, outside = np.flatnonzero(joined), np.flatnonzero(~joined)
+        links = costs[np.ix_(outside, inside)]
+        child, parent = np.unravel_index(links.argmin(), links.shape)
+        joined[outside[child]] = True
+        if np.isfinite(links[child, parent]):
+            bones.append([int(outside[child]), int(inside[parent])])
+    return bones
+
+
+def _find_across(takes: Sequence[np.ndarray], up: np.ndarray) -> list[int]:
+    """The two joints whose line stays the most level and the same in length, if any does."""
+    spans = np.concatenate(_spans(takes))
+    level = np.linalg.norm(spans - (spans @ up)[..., None] * up, axis=-1)
+    length = np.linalg.norm(spans, axis=-1).mean(0)
+    scores = np.quantile(level, 0.05, axis=0) / (length + 0.02 * length.max() + 1e-12)
+    pair = np.unravel_index(scores.argmax(), scores.shape)
+    return [int(joint) for joint in pair] if scores[pair] > 0.5 else []
+
+
+def _spans(takes: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """For some takes, `[time, joints, joints, axes]` between all joints in some frames."""
+    frames = min(MAX_FRAMES, max(16, MAX_PAIRS // takes[0].shape[1] ** 2))
+    chosen = takes[:: -(-len(takes) * 8 // frames)]
+    parts = [take[:: -(-len(take) * len(chosen) // frames)] for take in chosen]
+    return [part[:, :, None] - part[:, None] for part in parts]
