@@ -42,10 +42,12 @@ def answer(contest: Contest, *, named: bool) -> Answer:
     tone = _tone(winner, baseline)
     verdicts: dict[Tone, list[str]] = {}
     for other in ranking:
-        own = _tone(best_cell(winner.method, other), _best_baseline(contest, other))
+        ours, theirs = best_cell(winner.method, other), _best_baseline(contest, other)
+        own = _tone(ours, theirs)
         name = other.name if other.head == measure.head else f"{other.name} ({other.head})"
-        if own != "none":
-            verdicts.setdefault(own, []).append(name)
+        if theirs and own != "none":
+            is_unproven = own != "tie" and is_level(ours, theirs)
+            verdicts.setdefault(own, []).append(f"probably {name}" if is_unproven else name)
     details = [_numbers(winner, baseline, tone)]
     if baseline is None:
         against = f"{measure.name} is {_value(winner)}, and no baseline has this score"
