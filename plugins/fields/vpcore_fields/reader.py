@@ -14,6 +14,7 @@ from vpcore.errors import at, some
 from vpcore.progress import progress
 from vpcore.recordings import Reader, Recording
 from vpcore.recordings.identity import hash_frames
+from vpcore.recordings.splitting import frames_needed
 from vpcore.signals import Role, Signal, Variable
 from vpcore_fields import cycles, scales, survey
 from vpcore_fields.context import array_input
@@ -106,6 +107,11 @@ class FieldReader(Reader):
         """The training split. While a window is too long to leave one, all data stands in."""
         return [r for r in self.recordings["train"] if r.rows and r.times] or self.all
 
+    @property
+    def _trained(self) -> list[Recording]:
+        """The recordings that give training clips."""
+        return [r for r in self.recordings["train"] if len(r.times) >= frames_needed(self.options)]
+
     def summary(self, stream: str, recordings: Sequence[Recording]) -> Summary:
         """Of the frames of these recordings."""
         return Summary.of(self._scanned(stream, recording) for recording in recordings)
@@ -159,7 +165,7 @@ class FieldReader(Reader):
         self.unused = unused
         timelines = [stack.timeline for stack in self.stacks(self.main)]
         if "cycle" not in self.facts and not self.format_1:
-            self.facts["cycle"] = cycles.period(self.recordings["train"], self.main)
+            self.facts["cycle"] = cycles.period(self._trained, self.main)
         cycle = self.options.period or self.facts.get("cycle")
         ranges = {variable.range for variable in signal.variables}
         signal = attrs.evolve(
@@ -257,7 +263,7 @@ class FieldReader(Reader):
             found.append(f"not used: {some(self.unused)}")
         if signal.cycle:
             keys["period"] = signal.cycle
-        if covered := cycles.covered(self.recordings["train"], self.main):
+        if covered := cycles.covered(self._trained, self.main):
             keys["cycles"] = list(covered)
         if signal.variables and (crop := survey.crop_for(signal, options.crop)):
             keys["crop"] = list(crop)
