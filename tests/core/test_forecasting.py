@@ -179,7 +179,7 @@ def test_onnx_runtime_agrees_with_torch(family):
         class Given:
             def normal(self, node, ticks, like, inputs=inputs):
                 return inputs[f"noise_{node}"][
-                    :, [plan.ticks("sample", node).index(tick) for tick in ticks]
+                    :, [(plan.ticks("sample", node) or [0]).index(tick) for tick in ticks]
                 ]
 
         context = inputs["context"]

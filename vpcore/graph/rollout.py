@@ -1,6 +1,5 @@
 """Run a plan's calls. All values and all state of a rollout live here, none on the modules."""
 
-import copy
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import reduce
@@ -120,7 +119,7 @@ class Rollout:
         def repeat(x: Tensor) -> Tensor:
             return torch.cat([x] * copies) if copies > 1 else x
 
-        fork = copy.copy(self)
+        fork = attrs.evolve(self)
         fork.noise, fork._copies = noise, copies
         fork.forced, fork._states, fork._encoded = tree_map_only(
             Tensor, repeat, (self.forced, self._states, self._encoded)

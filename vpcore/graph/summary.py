@@ -1,7 +1,8 @@
 """What a graph is and costs, found by running it on the meta device, where nothing is allocated."""
 
+import weakref
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -83,10 +84,17 @@ def _training_costs(spec: Spec, graph: Graph) -> tuple[Counter[str], int]:
     return _costs(spec, build_graph(spec, graph.data_streams))
 
 
-class _FlopCounter(TorchDispatchMode):
-    """torch's own counter hooks every module, which breaks one that calls `autograd.grad`."""
+class _CostCounter(TorchDispatchMode):
+    """Counts FLOPs, and the most bytes that the operations' results hold at one time.
 
-    flops = 0
+    torch's own FLOP counter hooks every module, which breaks one that calls `autograd.grad`.
+    """
+
+    flops = live_bytes = peak_bytes = 0
+
+    def __init__(self, parameters: Iterable[torch.Tensor]) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.known = weakref.WeakSet(parameter.untyped_storage() for parameter in parameters)
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -94,23 +102,25 @@ class _FlopCounter(TorchDispatchMode):
         result = func(*args, **(kwargs or {}))
         if formula := flop_registry.get(func.overloadpacket):
             self.flops += formula(*args, **(kwargs or {}), out_val=result)
+        for x in result if isinstance(result, tuple | list) else [result]:
+            if isinstance(x, torch.Tensor) and (storage := x.untyped_storage()) not in self.known:
+                self.known.add(storage)
+                self._add(storage.nbytes())
+                weakref.finalize(storage, self._add, -storage.nbytes())
         return result
+
+    def _add(self, size: int) -> None:
+        self.live_bytes += size
+        self.peak_bytes = max(self.peak_bytes, self.live_bytes)
 
 
 def _costs(spec: Spec, graph: Graph) -> tuple[Counter[str], int]:
-    """Of one training clip: each node's FLOPs, and how many values the backward pass needs."""
+    """Of one training clip's forward pass: each node's FLOPs, and the most values held at once."""
     flops: Counter[str] = Counter()
-    saved = set()
-
-    def note(x: torch.Tensor) -> torch.Tensor:
-        saved.add(x.untyped_storage())
-        return x
-
     objective = Objective(graph.eval(), spec)
     batch = Batch(graph.blank_clip(1, graph.window().length))
-    counter = _FlopCounter()  # type: ignore[no-untyped-call]
-    hooks = torch.autograd.graph.saved_tensors_hooks(note, lambda x: x)
-    with torch.enable_grad(), hooks, counter:
+    counter = _CostCounter(graph.parameters())
+    with torch.enable_grad(), counter:
 
         def count(function: Callable[..., Any], call: Call, *arguments: Any) -> Any:
             before = counter.flops
@@ -123,5 +133,4 @@ def _costs(spec: Spec, graph: Graph) -> tuple[Counter[str], int]:
         loss, _ = objective(batch, noise, forcing=spec.train.teacher_forcing)
     if spec.train.frozen and not loss.requires_grad:
         raise UserError("no weight can learn from the loss. Take a node out of train.frozen.")
-    saved -= {parameter.untyped_storage() for parameter in graph.parameters()}
-    return flops, sum(storage.nbytes() for storage in saved) // 4
+    return flops, counter.peak_bytes // 4

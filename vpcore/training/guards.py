@@ -20,6 +20,9 @@ SAVE_MEMORY = (
     "Use --set train.accumulate=N (the same batch in N passes), --set train.recompute=true "
     "(slower, with far fewer activations kept), or a lower train.batch_size"
 )
+BYTES_PER_VALUE = 5
+"""With the backward pass's buffers, steps take 3.5 to 6 bytes for each value that the forward pass
+holds at its peak. bfloat16 saves little, since norms, heads and losses stay in float32."""
 
 
 class _Diverged(Exception):
@@ -83,11 +86,11 @@ def check_room(
 ) -> None:
     """A CPU has no error for a full memory: the system kills the process. So look first."""
     clips = options.batch_size / group.size / options.accumulate
-    needed, memory = activations * hardware.dtype.itemsize * clips, psutil.virtual_memory().total
-    if hardware.device.type == "cpu" and not options.recompute and needed > memory:
+    needed, free = activations * BYTES_PER_VALUE * clips, psutil.virtual_memory().available
+    if hardware.device.type == "cpu" and not options.recompute and needed > free:
         raise UserError(
-            f"a pass over {clips:g} clips needs about {needed / 2**30:,.0f} GiB, and this machine "
-            f"has {memory / 2**30:,.0f}. {SAVE_MEMORY}."
+            f"a pass over {clips:g} clips needs about {needed / 2**30:,.1f} GiB, and "
+            f"{free / 2**30:,.1f} are free. {SAVE_MEMORY}."
         )
 
 
