@@ -21,6 +21,7 @@ from vpcore_fields.context import array_context
 from vpcore_fields.options import FieldOptions
 from vpcore_fields.reader import FieldReader, Sequences
 from vpcore_fields.stacks import Packing, Stack
+from vpcore_fields.timeline import Timeline
 
 
 class Arrays(FieldReader):
@@ -60,7 +61,7 @@ class Arrays(FieldReader):
     def __init__(self, options: Options, facts: Mapping[str, Any]) -> None:
         super().__init__(options, facts)
         root = data_path(options, "a .npy, .npz or HDF5 file, or a folder of them")
-        self._declares_missing = False
+        self._layout, self._declares_missing = "", False
         self._unused: dict[str, None] = {}
         self._actions: str | None = None
         sequences = dict(
@@ -102,7 +103,7 @@ class Arrays(FieldReader):
             read = set()
             for keys in found:
                 layout = options.layout or file.layout(keys[0], one_of_many=len(found) > 1)
-                self.layout = getattr(self, "layout", layout)
+                self._layout = self._layout or layout
                 frames = self._labelled(file.frames(keys, layout))
                 streams = {"motion" if "J" in layout else "video": frames}
                 read.update(keys)
@@ -183,8 +184,8 @@ class Arrays(FieldReader):
 
     def survey(self) -> Survey:
         signal, first = self.streams[self.main], self.stacks(self.main)[0]
-        keys: dict[str, Any] = {"layout": self.layout}
-        found = [f'axes: "{self.layout}", of {first.first.values.shape}']
+        keys: dict[str, Any] = {"layout": self._layout}
+        found = [f'axes: "{self._layout}", of {first.first.values.shape}']
         if self.poses:
             found.append(
                 f"poses: {signal.shape[0]} joints in {signal.shape[1]}D, centred on the first"
@@ -237,7 +238,9 @@ def _fitting_actions(file: ArrayFile, key: str, layout: str, frames: Stack) -> s
     return None
 
 
-def _timed(streams: dict[str, Stack], timelines: Any) -> Iterator[tuple[str, dict[str, Stack]]]:
+def _timed(
+    streams: dict[str, Stack], timelines: list[Timeline]
+) -> Iterator[tuple[str, dict[str, Stack]]]:
     """A sequence with its times. Rows that have gaps of their own become sequences of their own."""
     main, frames = next(iter(streams.items()))
     if len(timelines) == 1:
