@@ -1,7 +1,7 @@
 """What plugs into the training loop: optimisers and callbacks."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -10,6 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from vpcore.components.base import Component
+from vpcore.components.datasets import Batch
+from vpcore.signals import Signal
 
 ParameterGroups = list[dict[str, Any]]
 
@@ -40,6 +42,10 @@ class Training:
     model: nn.Module
     weights: Mapping[str, Tensor]
     """The entries of its `state_dict` that are not frozen. Training changes them in place."""
+    streams: Mapping[str, Signal]
+    """As training sees them, after any crop."""
+    context: int
+    """Frames seen."""
     folder: Path
     """The run's."""
     step: int
@@ -56,6 +62,10 @@ class Callback(Component):
 
     def __init__(self, options: Any, training: Training) -> None:
         self.options, self.training = options, training
+
+    def on_batch(self, batch: Batch, seeds: Sequence[int]) -> Batch:
+        """The clips to learn from in place of these. Draw at random from each clip's own seed."""
+        return batch
 
     def on_step(self, step: int) -> None:
         """After the optimiser has made this step, counted from 1."""

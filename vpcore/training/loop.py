@@ -74,6 +74,8 @@ class _Trainer:
         training = Training(
             model=graph,
             weights=weights,
+            streams=graph.streams,
+            context=graph.topology.context,
             folder=run.path,
             step=self.progress.step,
             is_main_rank=group.is_main_rank,
@@ -82,6 +84,7 @@ class _Trainer:
         for name, choice in run.spec.callbacks.items():
             self.callbacks[name] = callback = choice.cls(choice.options, training)
             stack.callback(callback.close)
+            learner.callbacks.append(callback)
             if checkpoint and (state := checkpoint.callback_state(name)):
                 callback.load_state_dict(state)
 

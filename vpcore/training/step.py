@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from vpcore.components import Batch, Dataset, ParameterGroups
+from vpcore.components import Batch, Callback, Dataset, ParameterGroups
 from vpcore.data import Clips, move
 from vpcore.devices import Hardware, ProcessGroup
 from vpcore.errors import UserError
@@ -44,6 +44,7 @@ class Learner:
             groups, options.betas, hardware.dtype
         )
         self.lr_factors = [group["lr"] / options.lr for group in groups]
+        self.callbacks: list[Callback] = []
         self.compiled_last_step = False
         """Whether the last step had a new shape or plan, and so spent its time compiling."""
         self._compiled: set[tuple[object, ...]] = set()
@@ -93,6 +94,9 @@ class Learner:
         with seeded(hash((options.seed, step, self.group.rank)), device):
             for number, (positions, batch) in enumerate(self.batches.passes(step), 1):
                 noise = Noise.of(options.seed, step + 1, positions).to(device)
+                seeds = [hash((options.seed, step, position)) for position in positions]
+                for callback in self.callbacks:
+                    batch = callback.on_batch(batch, seeds)
                 fraction = len(positions) / options.batch_size
                 syncs = self.group.size == 1 or number == options.accumulate
                 with nullcontext() if syncs else self._model.no_sync():
