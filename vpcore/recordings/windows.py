@@ -134,7 +134,10 @@ class Recorded(Dataset):
         return self._batch("train", indices, window, regions)
 
     def _region(self, cut: Cut, window: Window, random: np.random.Generator) -> Region:
-        """One of a few random places, by how much it changes from the context to the end."""
+        """One of a few random places, by how much it changes within the context.
+
+        A choice that looked at the future would teach a model that quiet places come to life.
+        """
         name, signal = next(item for item in self.streams.items() if _is_grid(item[1]))
         height, width = self.options.crop
         room = np.subtract(signal.shape[-2:], (height, width)) + 1
@@ -142,8 +145,7 @@ class Recorded(Dataset):
             (slice(top, top + height), slice(left, left + width))
             for top, left in random.integers(room, size=(CROP_CANDIDATES, 2)).tolist()
         ]
-        last = min(cut.start + window.length, cut.recording.times.stop) - 1
-        ends = cut._replace(start=cut.start + window.context - 1), cut._replace(start=last)
+        ends = cut, cut._replace(start=cut.start + window.context - 1)
         changes = []
         for region in regions:
             before, after = (self._read(end, name, 1, region).astype(float) for end in ends)
