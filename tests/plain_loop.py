@@ -18,11 +18,10 @@ def plain_rollout(graph, clip, horizon, noise, *, training=False, forced=None):
 
 def plain_loss(spec, graph, batch, noise, kl_weight, forced=None, samples=1):
     noises = [_Sample(noise, index) for index in range(samples)] if samples > 1 else [noise]
-    runs = [
-        plain_rollout(graph, batch.streams, graph.horizon, own, training=True, forced=forced)
-        for own in noises
-    ]
-    topology, loss = graph.topology, 0
+    loops = [_Loop(graph, batch.streams, graph.horizon, own, True, forced) for own in noises]
+    runs, topology = [loop.run() for loop in loops], graph.topology
+    own_losses = [torch.cat(values, 1) for loop in loops for values in loop.own_losses.values()]
+    loss = sum(values.mean() for values in own_losses) / samples
     for head, stream in topology.heads.items():
         wiring, signal, scores = spec.nodes[head].wiring, graph.streams[stream], []
         for tick in runs[0][0][head]:
@@ -83,7 +82,7 @@ class _Loop:
         self.training, self.forced, self.nodes = training, forced, graph.nodes
         self.topology, self.vertices = graph.topology, graph.topology.vertices
         self.rows = len(next(iter(clip.values())))
-        self.states, self.truths, self.history = {}, {}, {}
+        self.states, self.truths, self.history, self.own_losses = {}, {}, {}, {}
         self.outputs = {head: {} for head in self.topology.heads}
         self.kls = {latent: {} for latent in self.topology.latents.values()}
 
@@ -213,7 +212,9 @@ class _Loop:
             encoded, noise = node.encode_context(*inputs), self.noise_for(vertex, time)
             if vertex.target and self.training:
                 target = torch.cat([self.read(vertex.target, time + t) for t in range(steps)], 1)
-                output, _ = node.training_forward(encoded, target, *inputs[1:], **noise)
+                output, score = node.training_forward(encoded, target, *inputs[1:], **noise)
+                if score:
+                    self.own_losses.setdefault(vertex.name, []).append(score.value)
             else:
                 output = node.forecast(encoded, steps, *inputs[1:], **noise)
             self.states[vertex.name] = output
