@@ -160,7 +160,8 @@ def test_a_clip_that_does_not_fit_gets_a_message(trained, clip, message):
 
 def test_some_channels_can_be_forecast_from_all():
     model = vpcore.load(untrained("video-small", **{"head.frames.channels": [2]}))
-    np.testing.assert_allclose(model.predict(CLIP)["frames"][0, 0], CLIP[-1, ..., 2:], atol=40)
+    still = np.repeat(CLIP[-1:], len(CLIP), axis=0)
+    np.testing.assert_allclose(model.predict(still)["frames"][0, 0], CLIP[-1, ..., 2:], atol=10)
     with pytest.raises(UserError, match="every channel"):
         model.predict(CLIP, horizon=3)
 

@@ -49,6 +49,8 @@ SITES = {
     "phydnet": ([IMAGE], {"options": {"width": 16, "hidden": [4]}}),
     "simvp": ([IMAGE], {"options": {"width": 4, "hidden": 4, "blocks": 2}}),
     "unet": ([IMAGE], {"options": {"widths": [4, 8]}}),
+    "advection_ensemble": ([IMAGE], {"options": {"widths": [4, 8], "step_width": 4}}),
+    "layer_ensemble": ([IMAGE], {"options": {"widths": [4, 8]}}),
     "sprites": ([IMAGE], {"options": {"width": 8}}),
     "mlp": ([MOTION], {"options": {"hidden": 8}}),
     "motion_ensemble": ([BODY], {"options": {"hidden": 8}, **GIVEN}),

@@ -29,7 +29,7 @@ def test_tracking_finds_each_things_moves_and_explains_the_last_frame(seed):
     assert scene.sprites[:, 2].square().mean() < 1e-4
 
 
-@pytest.mark.parametrize("family", ["sprites", "video-small"])
+@pytest.mark.parametrize("family", ["sprites", "video-unet"])
 def test_an_untrained_model_keeps_a_still_scene(family):
     _, graph, _ = model_and_batch(family)
     node = graph.nodes["model"]

@@ -15,5 +15,5 @@ def vpcore_predictors() -> dict[str, str]:
 
 @hookimpl
 def vpcore_presets() -> Path:
-    """What `vpcore init` starts from."""
+    """`video-unet`, and heads that label forecast frames."""
     return Path(__file__).with_name("presets")

@@ -1,5 +1,8 @@
 """A small U-Net over stacked frames, which moves the last frame and repaints what is left."""
 
+from collections.abc import Mapping
+from typing import ClassVar
+
 import attrs
 import torch
 from torch import Tensor, nn
@@ -9,7 +12,7 @@ from vpcore import UserError, layers
 from vpcore.bounds import Count
 from vpcore.components import DirectPredictor, Site
 from vpcore.signals import features
-from vpcore_small.body import Body, Residual, faint
+from vpcore_small.body import Body, Residual, small_init_conv
 
 STRIDE = 4
 """The network works on cells of this many pixels a side. All finer detail is the last frame's."""
@@ -22,6 +25,8 @@ class UNet(DirectPredictor):
 
     It starts near copy-last, and what it need not paint stays sharp.
     """
+
+    renamed: ClassVar[Mapping[str, str]] = {"swerve": "step_velocity"}
 
     @attrs.frozen(kw_only=True)
     class Options:
@@ -44,18 +49,24 @@ class UNet(DirectPredictor):
             Residual(width),
             Body(options.widths),
         )
-        self.velocity, self.swerve = faint(width, 2), faint(width, 2 * steps)
-        self.paint, self.cover = faint(width, 4 * steps * channels), faint(width, steps)
+        self.velocity, self.step_velocity = (
+            small_init_conv(width, 2),
+            small_init_conv(width, 2 * steps),
+        )
+        self.paint, self.cover = (
+            small_init_conv(width, 4 * steps * channels),
+            small_init_conv(width, steps),
+        )
 
     def forecast(self, context: Tensor, steps: int) -> Tensor:
         last, channels = context[:, -1:], context.shape[2]
         stacked = torch.cat([CHANGE_GAIN * (context[:, :-1] - last), 2 * last - 1], dim=1)
         x = self.network(layers.time_to_channels(stacked))
-        velocity, swerve, paint, cover = (
+        velocity, step_velocity, paint, cover = (
             layers.full_precision(layer(x))
-            for layer in (self.velocity, self.swerve, self.paint, self.cover)
+            for layer in (self.velocity, self.step_velocity, self.paint, self.cover)
         )
-        flows = (2 * velocity[:, None] + swerve.unflatten(1, (-1, 2))[:, :steps]).cumsum(1)
+        flows = (2 * velocity[:, None] + step_velocity.unflatten(1, (-1, 2))[:, :steps]).cumsum(1)
         moved = layers.warp(last[:, 0], _enlarged(flows.flatten(1, 2), STRIDE), "border")
         # What is uncovered is likely to look as that place did before.
         ground = _enlarged(functional.avg_pool2d(context.mean(1), STRIDE), STRIDE)

@@ -1,0 +1,71 @@
+"""Background subtraction, by rule.
+
+A network that may draw its own mask learns to cut limbs off, since that scores well. This mask
+holds all that stands out from the background near any movement, so a body stays in one piece.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from vpcore_ensemble.motion import CELL
+from vpcore_ensemble.resampling import blur, reduced, resize, shrink
+
+CHANGE = 0.05
+"""A change of brightness, where white is 1, that is more than a camera's noise."""
+CONTRAST = 0.04
+"""The same, for a difference from the background."""
+
+
+class Scene(NamedTuple):
+    """Maps `[batch, channels, ...]` that describe the last frame."""
+
+    background: Tensor
+    """With what stands out painted over."""
+    stands_out: Tensor
+    """From 0 to 1."""
+    reach: Tensor
+    """1 where anything may be lifted off the background, and 0 far from any movement."""
+    mobility: Tensor
+    """For each cell, from 0 to 1. It ends within `reach`, so that what moves is never torn off."""
+
+
+def _distance(frames: Tensor, other: Tensor) -> Tensor:
+    return (frames - other).square().mean(-3, keepdim=True)
+
+
+def separate(frames: Tensor, halved: Tensor) -> Scene:
+    """From the context, `[batch, time, channels, height, width]`, and the same at half the size."""
+    size, count = frames.shape[-2:], frames.shape[1]
+    change = _distance(halved[:, -4:], halved[:, -1:]).sum(1) / 3
+    activity = resize(change / (change + CHANGE**2), reduced(size, CELL), 5)
+    plain = resize(_plain_background(halved, activity), size)
+
+    # Where a frame agrees with the plain background, it gives the true one, with its texture.
+    seen = torch.stack([frames[:, index] for index in (0, count // 3, 2 * count // 3, -1)], dim=1)
+    weights = (-blur(_distance(seen, plain[:, None]), 1.5) / CHANGE**2).clamp(min=-30).exp()
+    weights = torch.cat([weights[:, :-1], 4 * weights[:, -1:]], dim=1)
+    background = ((weights * seen).sum(1) + 0.05 * plain) / (weights.sum(1) + 0.05)
+    contrast = blur(_distance(frames[:, -1], background), 1) / CONTRAST**2
+    return Scene(
+        background=background,
+        stands_out=1 - (-contrast.clamp(max=30)).exp(),
+        reach=resize((blur(activity, 2) / 0.01).clamp(max=1), size),
+        mobility=1 - (-(activity / 0.03).square().clamp(max=30)).exp(),
+    )
+
+
+def _plain_background(halved: Tensor, activity: Tensor) -> Tensor:
+    """A colour for each cell: a robust local mean, which starts from the cells that are still."""
+    cells, still = activity.shape[-2:], 1.02 - (activity / 0.1).clamp(max=1)
+    plain = blur(shrink(halved.mean(1), 2) * still, 6) / blur(still, 6)
+
+    def spread_out(x: Tensor) -> Tensor:
+        return resize(x, cells, 4) + 0.1 * resize(x, cells, 12)
+
+    for tolerance in (0.15, 0.08):
+        distance = _distance(halved, resize(plain, halved.shape[-2:])[:, None])
+        weights = (1 + distance / tolerance**2) ** -3
+        plain = spread_out((weights * halved).mean(1)) / (spread_out(weights.mean(1)) + 1e-20)
+    return plain
