@@ -175,3 +175,18 @@ def test_an_input_comes_from_its_own_file(cli):
     cli(*command, "--input", "actions=plan.npy")
     wanted = vpcore.load(run).predict(clip, inputs={"actions": actions[0]})["frames"]
     np.testing.assert_array_equal(np.load("out.npz")["frames"], wanted)
+
+
+def test_pictures_leave_out_what_the_data_does_not_cover_and_arrays_do_not():
+    warmth = Variable.spanning("sst", 270, 300)
+    signal = Signal(kind="image", shape=(1, 16, 16), variables=(warmth,), missing=True)
+    values = np.full((1, 1, 16, 16, 1), 280, np.float32)
+    context = np.repeat(values[0], 2, axis=0)
+    context[:, :4] = context[0, 4:8] = np.nan
+    saved = Forecast({"a": values}, {"a": [1]}, {"a": signal}, None, context={"a": context})
+    saved.save("out")
+    saved.save("out.npz")
+    pixels = np.asarray(Image.open("out/a_0001.png"))
+    is_sea = (pixels == pixels[-1, -1]).all(-1)
+    assert is_sea[4:].all() and not is_sea[:4].any()
+    assert np.isfinite(np.load("out.npz")["a"]).all()

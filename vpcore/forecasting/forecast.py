@@ -56,6 +56,16 @@ class Forecast(Mapping[str, np.ndarray]):
     def __len__(self) -> int:
         return len(self.arrays)
 
+    def covered(self, head: str) -> np.ndarray:
+        """A head's array, with NaN in the cells that no frame of the context had a value for."""
+        values, context = self[head], self.context.get(head)
+        if context is None or not self.signals[head].is_map:
+            return values
+        uncovered = np.isnan(context).all(0)
+        if uncovered.shape != values.shape[2:] or not uncovered.any():
+            return values
+        return np.where(uncovered, np.nan, values)
+
     def save(self, path: str | Path, **options: Any) -> None:
         """Write the format that the path's ending names, or without one a folder of pictures.
 

@@ -18,8 +18,12 @@ MAX_SIDE = 8192
 
 
 def staged(forecast: Forecast) -> Forecast:
-    """For pictures: poses are turned to show their stride, and skeletons get their trails."""
-    arrays, context = dict(forecast), dict(forecast.context)
+    """For pictures: poses are turned to show their stride, and skeletons get their trails.
+
+    Cells outside the data's coverage, such as land in a sea's temperature, become missing.
+    """
+    arrays = {head: forecast.covered(head) for head in forecast}
+    context = dict(forecast.context)
     for head, signal in forecast.signals.items():
         if head in arrays and signal.kind in poses.POSE_KINDS:
             past, futures = poses.staged(signal, context.get(head), list(arrays[head]))
