@@ -42,9 +42,10 @@ def test_it_keeps_its_split_and_its_scores_and_is_not_rewritten(stored):
     for head, scores in wanted["scores"].items():
         metric = next(iter(scores))
         for side in (lambda r: r["scores"], lambda r: r["baselines"]["copy_last"]):
-            assert side(found)[head][metric]["per_step"] == pytest.approx(
-                side(wanted)[head][metric]["per_step"], rel=1e-3
+            now, then = (
+                np.array(side(r)[head][metric]["per_step"], float) for r in (found, wanted)
             )
+            np.testing.assert_allclose(now, then, rtol=1e-3)
     vpcore.build("run/spec.toml", "run")
     for name in ("run.json", "spec.toml"):
         assert Path("run", name).read_bytes() == (stored / "run" / name).read_bytes()
