@@ -96,7 +96,8 @@ def _resident(source, keys):
     learner, sizes = Learner(spec, open_dataset(spec, {}), ProcessGroup()), []
     for step in range(1, 2001):
         learner.step(step, Settings(1e-4, 1e-4, 0))
-        sizes += [psutil.Process().memory_info().rss / 1e6] * (step in (200, 1000, 2000))
+        if step in (200, 1000, 2000):
+            sizes.append(psutil.Process().memory_info().rss / 1e6)
     return sizes
 
 

@@ -12,7 +12,7 @@ from vpcore import UserError, layers
 from vpcore.bounds import Count
 from vpcore.components import DirectPredictor, Site
 from vpcore.signals import features
-from vpcore_small.body import Body, Residual, small_init_conv
+from vpcore_unet.body import Body, Residual, small_init_conv
 
 STRIDE = 4
 """The network works on cells of this many pixels a side. All finer detail is the last frame's."""

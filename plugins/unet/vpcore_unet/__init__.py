@@ -9,7 +9,7 @@ from vpcore import hookimpl
 def vpcore_predictors() -> dict[str, str]:
     """For frames."""
     return {
-        "unet": "vpcore_small.unet:UNet",
+        "unet": "vpcore_unet.unet:UNet",
     }
 
 
