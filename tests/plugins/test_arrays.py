@@ -354,6 +354,22 @@ def test_a_clip_file_gives_its_inputs_from_the_first_frame_of_the_context():
     np.testing.assert_array_equal(clip.streams["viscosity"], [[own["viscosity"]]])
 
 
+def test_init_wires_the_inputs_and_a_forecast_reads_them_from_the_clip(cli):
+    arrays, keys = save_with_inputs("a.npz")
+    overrides = {f"data.{key}": value for key, value in (keys | NTHW).items()}
+    vpcore.init("a.npz", overrides=overrides)
+    wires = tomllib.loads(Path("spec.toml").read_text())["predictor"]["model"]["from"]
+    assert wires[0] == "video" and set(arrays) - {"frames"} <= set(wires)
+    model = vpcore.load(vpcore.train("spec.toml", overrides=TINY))
+    own = {name: values[0] for name, values in arrays.items()} | {"height": arrays["height"]}
+    frames = own.pop("frames")[:6]
+    np.savez("clip.npz", frames=frames, **own)
+    expected = model.predict(frames, inputs=own)["frames"]
+    np.testing.assert_array_equal(model.predict("clip.npz")["frames"], expected)
+    lines = vpcore.init("a.npz", "other.toml", preset="model/copy-last", overrides=overrides)
+    assert any(line.startswith("The model does not read actions, sun") for line in lines)
+
+
 def test_init_finds_actions_and_keeps_a_users_picture():
     np.savez("a.npz", frames=drifting(), actions=np.random.default_rng(0).normal(size=(6, 12, 2)))
     Path("spec.preview.png").write_text("mine")

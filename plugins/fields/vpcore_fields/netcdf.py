@@ -165,7 +165,7 @@ def _variables(
         about = {"units": signal.units} if signal.units else {}
         yield head, xarray.Variable((*leading, *(prefix + dim for dim in dims)), values, about)
         return
-    values = np.moveaxis(_without_uncovered(forecast, head), -1, 2)
+    values = np.moveaxis(forecast.covered(head), -1, 2)
     values = np.flip(values, template.flips) if template else values
     places = {variable.name: index for index, variable in enumerate(signal.variables)}
     outputs = (
@@ -194,11 +194,3 @@ def _variables(
             own = values[:, :, places[channel]]
             name = name if template else stream_name(name)
             yield name, xarray.Variable((*leading, *grid), own, output.attributes)
-
-
-def _without_uncovered(forecast: Forecast, head: str) -> np.ndarray:
-    """A forecast with NaN in the cells that no frame of its context had a value for."""
-    values, context = forecast[head], forecast.context.get(head)
-    if context is None or context.shape[1:] != values.shape[2:]:
-        return values
-    return np.where(np.isnan(context).all(0), np.nan, values)
