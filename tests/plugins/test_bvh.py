@@ -139,6 +139,25 @@ def test_the_up_axis_is_found_and_clips_turn_about_it(degrees, up):
     assert turns[0].approx_equal(quarter * turns[1], atol=1e-4).all()
 
 
+def test_fine_tuning_keeps_the_frame_that_the_weights_know_and_finds_its_own_floor():
+    parent = opened(write_takes("takes"))
+    parent.facts["stance"] |= {"across": [6, 4], "floor": 50.0}
+    body = Bvh(parent.options, Bvh.inheritance(parent.options, parent.facts)).streams["body"]
+    assert body.groups["across"] == (6, 4) and body.floor == parent.streams["body"].floor
+
+
+def test_other_speeds_add_no_frame_of_another_split():
+    data = opened(write_take("take.bvh", frames=200), speeds=(0.5, 2))
+    reach = {}
+    for split, recordings in data.recordings.items():
+        paths = [x.streams["body"][0, x.times.start : x.times.stop, 0, 2] for x in recordings]
+        reach[split] = np.concatenate(paths)
+        if split == "train":
+            speeds = [np.diff(path).mean() * 30 for path in paths]
+            assert speeds == pytest.approx([100, 50, 200], rel=0.02)
+    assert reach["train"].max() < min(reach["val"].min(), reach["test"].min())
+
+
 def test_a_mirrored_clip_is_the_other_side_doing_the_same():
     data = opened(write_takes("takes", frames=76), turn=False, mirror=True)
     clip = data.takes["0.bvh"].states.astype(np.float32)

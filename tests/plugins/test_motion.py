@@ -16,6 +16,7 @@ from helpers import PLUGINS, ROOT, read_spec
 from vpcore.components import Task
 from vpcore.media import bodies, poses
 from vpcore.signals import Signal
+from vpcore_motion.rigidity import Rigidity
 from vpcore_motion.takes import read_take
 
 BONES = tuple((child, joint[1]) for child, joint in enumerate(FIGURE) if child)
@@ -115,8 +116,23 @@ def test_arrays_with_actions_keep_the_contexts_bones_and_see_no_later_action(axe
 
 def test_bones_are_found_only_where_distances_hold():
     takes = [positions(FIGURE, swaying(FIGURE, seed, degrees=40)) for seed in range(3)]
-    assert {tuple(bone) for bone in bodies.find_bones(takes)} == set(BONES)
-    assert not bodies.find_bones([np.random.default_rng(0).normal(size=(50, 5, 3))])
+    assert {tuple(bone) for bone in bodies.measure(takes)["bones"]} == set(BONES)
+    assert not bodies.measure([np.random.default_rng(0).normal(size=(50, 5, 3))])["bones"]
+
+
+def test_a_rigid_part_keeps_its_bones_though_other_links_are_shorter():
+    chest = [(f"Rib{x}", 1, (x, 40 - x, z), "") for x, z in ((3, 9), (-4, 7), (6, -5), (0, 8))]
+    joints = (*FIGURE, *chest, ("Arm", 7, (30, 0, 0), ""))
+    joints = (*joints[:7], (*joints[7][:3], FIGURE[1][3]), *joints[8:])
+    takes = [positions(joints, swaying(joints, seed, degrees=40)) for seed in range(3)]
+    signal = Signal(kind="pose", shape=(12, 3), **bodies.signal_fields(bodies.measure(takes)))
+    true = [(child, joint[1]) for child, joint in enumerate(joints) if child]
+    assert set(signal.bones) != set(true)
+    start = torch.tensor(takes[0][None, :1]).float()
+    found = Rigidity(signal)(start + 5 * torch.randn(1, 6, 12, 3), start, None)
+    for child, parent in true:
+        distances = (found[0, :, child] - found[0, :, parent]).norm(dim=-1)
+        np.testing.assert_allclose(distances, np.linalg.norm(joints[child][2]), rtol=1e-4)
 
 
 def test_keys_for_one_data_set_yield_to_the_users():

@@ -5,12 +5,15 @@ A take is `[time, joints, 2 or 3]`.
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 
 ACROSS = "across"
 """The group of two joints, such as the hips, whose line tells which way a body faces."""
+BRACE = "brace "
+"""With a number: the group of a joint, its parent, and one or two more of the same rigid part."""
 MAX_FRAMES = 512
 MAX_PAIRS = 2**22
 MAX_BONE_VARIATION = 0.1
@@ -23,7 +26,9 @@ def measure(takes: Sequence[np.ndarray], names: Sequence[str] = ()) -> dict[str,
     takes = [take for take in takes if len(take)]
     if not takes:
         return {}
-    found = {"bones": find_bones(takes)}
+    length, variation = _distances(takes)
+    bones = _find_bones(length, variation)
+    found = {"bones": bones, "braces": _find_braces(bones, length, variation, takes[0].shape[2])}
     if takes[0].shape[2] != 3:
         return found
     return found | stance(takes, find_up(takes, names))
@@ -37,13 +42,15 @@ def stance(takes: Sequence[np.ndarray], up: Sequence[float]) -> dict[str, Any]:
 
 def signal_fields(measured: Mapping[str, Any]) -> dict[str, Any]:
     """What `measure` or `stance` gave, as keywords of a `Signal`."""
-    fields: dict[str, Any] = {"floor": measured.get("floor")}
+    braces = enumerate(measured.get("braces", ()))
+    groups = {f"{BRACE}{number}": tuple(joints) for number, joints in braces}
+    fields: dict[str, Any] = {"floor": measured.get("floor"), "groups": groups}
     if "bones" in measured:
         fields["bones"] = tuple(map(tuple, measured["bones"]))
     if "up" in measured:
         fields["up"] = tuple(measured["up"])
     if measured.get(ACROSS):
-        fields["groups"] = {ACROSS: tuple(measured[ACROSS])}
+        groups[ACROSS] = tuple(measured[ACROSS])
     return fields
 
 
@@ -69,12 +76,16 @@ def find_up(takes: Sequence[np.ndarray], names: Sequence[str] = ()) -> list[floa
     return up
 
 
-def find_bones(takes: Sequence[np.ndarray]) -> list[list[int]]:
-    """Pairs `[child, parent]`: the spanning forest of the distances that vary least (Prim)."""
+def _distances(takes: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """`[joints, joints]`: the mean distances, and their standard deviations."""
     lengths = [np.linalg.norm(spans, axis=-1) for spans in _spans(takes)]
     # Within takes, since actors differ in size.
     variation = np.sqrt(np.mean([own.var(0) for own in lengths], axis=0))
-    length = np.mean([own.mean(0) for own in lengths], axis=0)
+    return np.mean([own.mean(0) for own in lengths], axis=0), variation
+
+
+def _find_bones(length: np.ndarray, variation: np.ndarray) -> list[list[int]]:
+    """Pairs `[child, parent]`: the spanning forest of the distances that vary least (Prim)."""
     # Among the joints of one rigid part, the shortest links win.
     costs = np.where(variation <= MAX_BONE_VARIATION * length, variation + 1e-3 * length, np.inf)
     joined, bones = np.arange(len(costs)) == 0, []
@@ -86,6 +97,36 @@ def find_bones(takes: Sequence[np.ndarray]) -> list[list[int]]:
         if np.isfinite(links[child, parent]):
             bones.append([int(outside[child]), int(inside[parent])])
     return bones
+
+
+def _find_braces(
+    bones: list[list[int]], length: np.ndarray, variation: np.ndarray, axes: int
+) -> list[list[int]]:
+    """What holds a rigid part such as the chest together, whichever of its links are the bones."""
+    links: list[set[int]] = [set() for _ in length]
+    braces = []
+    for child, parent in bones:
+        steady = variation[child] <= 2 * variation[child, parent] + 1e-4 * length[child]
+        apart = length[parent] > 0.01 * length[child, parent]
+        others = [joint for joint in sorted(links[parent]) if steady[joint] and apart[joint]]
+        pairs = [
+            [first, second]
+            for first, second in combinations(others, 2)
+            if axes == 3 and second in links[first] and _is_triangle(length, parent, first, second)
+        ]
+        anchors = [parent, *(pairs[0] if pairs else others[:1])]
+        if len(anchors) > 1:
+            braces.append([child, *anchors])
+        for anchor in anchors:
+            links[child].add(anchor)
+            links[anchor].add(child)
+    return braces
+
+
+def _is_triangle(length: np.ndarray, *joints: int) -> bool:
+    """Whether three joints lie off one line."""
+    short, middle, long = sorted(length[pair] for pair in combinations(joints, 2))
+    return bool(short + middle > 1.001 * long)
 
 
 def _find_across(takes: Sequence[np.ndarray], up: np.ndarray) -> list[int]:

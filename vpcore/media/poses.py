@@ -86,7 +86,7 @@ def _paint_floor(
     centre = np.nan_to_num(points[0], posinf=0, neginf=0) * [1, 0, 1]
 
     def spots(world: np.ndarray) -> np.ndarray:
-        return (side * ([0.5, 0.76] + _projected(world - centre) / 2.7)).clip(-1e4, 1e4)
+        return (side * ([0.5, 0.82] + _projected(world - centre) / 2.35)).clip(-1e4, 1e4)
 
     # Tiles are half a body size wide and fixed in the world, so they pass by as the body travels.
     corners = np.array([[0, 0, 0], [1, 0, 0], [1, 0, 1], [0, 0, 1]])

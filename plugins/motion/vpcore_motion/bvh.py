@@ -80,7 +80,7 @@ class Bvh(Reader):
         self.streams = {POSES: poses}
         if not self.format_1:
             fields = bodies.signal_fields(self._stance(skeleton))
-            groups = fields.pop("groups", {}) | dict(skeleton.limits)
+            groups = fields.pop("groups") | dict(skeleton.limits)
             poses = attrs.evolve(poses, groups=groups, **fields)
             states = attrs.evolve(
                 poses, kind="skeleton", shape=(poses.channels, 7), range=None, centred=False
@@ -125,8 +125,17 @@ class Bvh(Reader):
         if "stance" not in self.facts:
             positions = [states[..., :3].astype(float) for states in self._training(STATES)]
             up = AXES.get(self.options.up) or bodies.find_up(positions, skeleton.names)
-            self.facts["stance"] = bodies.stance(positions, up)
+            stance = bodies.stance(positions, up) | {"names": list(skeleton.names)}
+            if (parent := self.facts.get("parent stance")) and parent["names"] == stance["names"]:
+                stance[bodies.ACROSS] = parent[bodies.ACROSS]
+            self.facts["stance"] = stance
         return dict(self.facts["stance"])
+
+    @classmethod
+    def inheritance(cls, options: Any, facts: Mapping[str, Any]) -> dict[str, Any] | None:
+        """Also the joints that gave the heading, in whose frame the weights have learnt."""
+        inherited = super().inheritance(options, facts)
+        return None if inherited is None else inherited | {"parent stance": facts.get("stance")}
 
     def former_steps(self, recording: Recording) -> np.ndarray:
         # Format 1 kept the rate in its facts only if the spec had none.
@@ -165,7 +174,7 @@ class Bvh(Reader):
                 if STATES not in streams:
                     raise
                 raise UserError(
-                    f"{error} This model reads rotations too: give it a BVH file, or an array "
+                    f"{error}\nThis model reads rotations too: give it a BVH file, or an array "
                     "with a position and a quaternion for each joint, as its forecasts have them."
                 ) from None
         take = read_take(source)

@@ -11,6 +11,7 @@ from vpcore.components import Head, Score, Site, masked_mean
 from vpcore.signals import Signal
 from vpcore_motion.energy import SkeletonEnergy
 from vpcore_motion.kinematics import Body, as_states
+from vpcore_motion.rigidity import Rigidity
 
 
 def _change_layer(site: Site, stream: Signal, outputs: int) -> nn.Linear | None:
@@ -80,26 +81,27 @@ class RigidPoseHead(Head):
         self.change = None
         if not self.from_skeleton:
             self.change = _change_layer(site, stream, math.prod(stream.shape))
-        self.body = Body(stream)
+        self.rigidity = Rigidity(stream)
 
     def forward(self, *inputs: Tensor) -> Tensor:
+        # Results are made contiguous, as norms over their last axis are slow otherwise.
         poses, start, stream = inputs[0], inputs[-1], self.result
         if self.from_skeleton:
             reach = stream.peak / 2 if stream.range else 1.0
-            return (poses[..., :3] - poses[:, :, :1, :3]) / reach
+            return ((poses[..., :3] - poses[:, :, :1, :3]) / reach).contiguous()
         if self.change is not None:
             change = layers.full_precision(self.change(poses.flatten(2)))
             poses = start + change.unflatten(2, stream.shape)
         poses = poses - poses[:, :, :1] if stream.centred else poses
         if not stream.bones:
-            return poses
+            return poses.contiguous()
         known = None
         if stream.missing:
             # The core fills a missing joint with zeros, where otherwise only a centred root lies.
             known = (start != 0).any(-1, keepdim=True)
             known = torch.cat([known[:, :, :1] | stream.centred, known[:, :, 1:]], 2)
         with layers.without_autocast(poses):
-            return self.body.with_lengths_of(poses, start, known)
+            return self.rigidity(poses, start, known).contiguous()
 
     def loss(self, output: Tensor, truth: Tensor) -> Score:
         return _distance(output, truth)

@@ -38,7 +38,7 @@ def as_states(positions: Tensor, orientations: Tensor) -> Tensor:
     return torch.cat([positions.movedim(-1, 0), orientations.movedim(-1, 0)]).movedim(0, -1)
 
 
-def _mixed(values: Tensor, weights: Tensor) -> Tensor:
+def mix_joints(values: Tensor, weights: Tensor) -> Tensor:
     """Weighted sums over the joints of `[..., joints, axes]`, as one matrix product."""
     return (values.movedim(-1, 0) @ weights.T).movedim(0, -1)
 
@@ -144,8 +144,8 @@ class Body(nn.Module):
         """
         positions, orientations = start.split([3, 4], -1)
         changes = self._changes(orientations, turns)
-        bones = quaternions.rotate(_mixed(changes, self.parent_of), self.bones(positions))
-        spans = _mixed(bones, self.chains)
+        bones = quaternions.rotate(mix_joints(changes, self.parent_of), self.bones(positions))
+        spans = mix_joints(bones, self.chains)
         positions = positions[:, :, :1] + shift * self.root_axes + spans
         orientations = quaternions.multiply(changes, quaternions.normalised(orientations))
         return positions, orientations
@@ -179,12 +179,3 @@ class Body(nn.Module):
             part = quaternions.from_vector(axis * (axis * turn).sum(-1, keepdim=True))
             total = quaternions.multiply(total, part)
         return total
-
-    def with_lengths_of(self, poses: Tensor, start: Tensor, known: Tensor | None) -> Tensor:
-        """Poses with the bone lengths of others. A bone with an end that is not `known` is free."""
-        bones = self.bones(poses)
-        lengths = torch.linalg.vector_norm(self.bones(start), dim=-1, keepdim=True)
-        corrections = quaternions.normalised(bones) * lengths - bones
-        if known is not None:
-            corrections = corrections * (known & known[..., self.parents, :])
-        return poses + _mixed(corrections, self.chains)
