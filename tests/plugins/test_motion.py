@@ -16,6 +16,8 @@ from helpers import PLUGINS, ROOT, read_spec
 from vpcore.components import Task
 from vpcore.media import bodies, poses
 from vpcore.signals import Signal
+from vpcore_motion.drift import drifted
+from vpcore_motion.kinematics import Body
 from vpcore_motion.rigidity import Rigidity
 from vpcore_motion.takes import read_take
 
@@ -63,6 +65,24 @@ def test_another_actor_keeps_their_own_bones_far_past_the_horizon(run):
     pose = vpcore.load(run).predict(write_take("tall.bvh", tall), horizon=200, samples=2)["pose"]
     wanted = np.linalg.norm([joint[2] for joint in tall[1:]], axis=1)
     np.testing.assert_allclose(lengths(pose) / wanted, 1, atol=1e-3)
+
+
+def test_only_steps_past_the_horizon_count_as_fed_back(run):
+    clip = write_take("clip.bvh")
+    first, second = (
+        vpcore.load(run, overrides={"predictor.model.feedback_noise": x}).predict(clip, 8)["pose"]
+        for x in (0, 1)
+    )
+    assert np.array_equal(first[:, :4], second[:, :4])
+    assert not np.allclose(first[:, 4], second[:, 4])
+
+
+def test_a_drifted_context_is_slower_and_keeps_its_bones():
+    states = torch.tensor(read_take(write_take("take.bvh")).states[None, :10]).float()
+    found = drifted(Body(BODY), states.expand(50, -1, -1, -1)).numpy()[..., :3]
+    np.testing.assert_allclose(lengths(found) / lengths(states[0, -1, :, :3].numpy()), 1, atol=1e-4)
+    shares = np.ptp(found[:, :, 0, 2], axis=1) / np.ptp(states[0, :, 0, 2].numpy())
+    assert 0.64 < shares.min() < 0.7 and 0.95 < shares.max() < 1.01
 
 
 def test_a_stream_of_skeletons_forecasts_as_the_file_does(run):

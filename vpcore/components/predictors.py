@@ -64,6 +64,8 @@ class DirectPredictor(Predictor, ABC):
 
     block: int | None = None
     """The most steps of one call. Past it, the core feeds the forecast back as a new context."""
+    notes_feedback: ClassVar[bool] = False
+    """Whether `encode_context` gets the keyword `fed_back=True` for every block after the first."""
 
     @abstractmethod
     def forecast(self, context: Any, steps: int, *conditions: Any, **noise: Any) -> Tensor:

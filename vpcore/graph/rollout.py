@@ -196,7 +196,8 @@ class Rollout:
             output, state = node.prepare(inputs[0], state)
             return {"": output}, state
         if job == "encode":
-            return {}, node.encode_context(*inputs)
+            fed_back = node.notes_feedback and call.ticks[0] > 0
+            return {}, node.encode_context(*inputs, **({"fed_back": True} if fed_back else {}))
         if job in ("prior", "posterior"):
             gaussian, state = getattr(node, job)(inputs[0], inputs[1:], state)
             # A whole-clip posterior answers for every tick, needed or not.

@@ -58,7 +58,7 @@ class SkeletonEnergy(EnsembleMetric):
         """The factor of the joints' moves from one step to the next."""
         orientation: Weight = 0.1
         """The factor of the joints' orientations."""
-        sliding: Weight = 1.5
+        sliding: Weight = 1.2
         """The factor of how much further joints on the floor move than in the true clip."""
 
     def __init__(self, options: Options, signal: Signal) -> None:

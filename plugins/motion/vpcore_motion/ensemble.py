@@ -14,6 +14,7 @@ from vpcore.components import DirectPredictor, Site
 from vpcore.signals import features
 from vpcore_motion.conditions import Conditions
 from vpcore_motion.contact import Contact
+from vpcore_motion.drift import drifted
 from vpcore_motion.kinematics import Body, as_states
 from vpcore_motion.mlp import SPEED_GAIN
 
@@ -36,6 +37,8 @@ class Encoded(NamedTuple):
     """`[batch, 1, axes, axes]`: the body's axes, as columns."""
     activity: Tensor
     """`[batch, 1]`: the logarithm of the joints' mean speed over the usual one."""
+    temperature: Tensor
+    """`[batch, 1]`: the factor of the noise."""
 
 
 def _block(hidden: int, dropout: float) -> nn.Sequential:
@@ -57,6 +60,7 @@ class MotionEnsemble(DirectPredictor):
 
     channels_last = True
     takes_conditions = True
+    notes_feedback = True
     basis: Tensor
 
     @attrs.frozen(kw_only=True)
@@ -71,12 +75,19 @@ class MotionEnsemble(DirectPredictor):
         """Before the noise enters, so that the samples of a clip differ by their noise alone."""
         noise: Natural = 32
         """How many normal numbers make one future. With 0 the model is deterministic."""
+        drift: Fraction = 0.25
+        """For skeletons: the share of training contexts that are spoilt as fed-back ones are.
+        The model is told which, so it recovers from its own errors and trusts a true context."""
+        feedback_noise: Fraction = 0.3
+        """For skeletons: the factor of the noise past the trained horizon. With 1 a body changes
+        what it does as often as in the training takes; with less it keeps to it."""
 
     def __init__(self, options: Options, site: Site) -> None:
         super().__init__()
         self.output = signal = site.input
         if signal.kind not in ("pose", "skeleton"):
             raise UserError("takes a stream of poses or skeletons")
+        self.options = options
         self.block, self.body = site.horizon, Body(signal)
         self.rotates = signal.kind == "skeleton"
         # Conditions can be directions in the world, which the body's own frame would hide.
@@ -86,7 +97,7 @@ class MotionEnsemble(DirectPredictor):
         inputs = site.context * joints * self.vectors[1]
         inputs += 10 * joints + 3 * site.context if self.rotates else 0
         self.dropout = nn.Dropout(options.dropout)
-        self.in_proj = nn.Linear(inputs + 1, hidden)
+        self.in_proj = nn.Linear(inputs + 2, hidden)
         self.conditions = Conditions(site, hidden, options.width) if site.conditions else None
         shared = options.blocks // 2
         self.encoder = nn.ModuleList(_block(hidden, options.dropout) for _ in range(shared))
@@ -115,17 +126,30 @@ class MotionEnsemble(DirectPredictor):
         if self.rotates:
             self.contact = Contact(options.width)
 
-    def encode_context(self, context: Tensor, *conditions: Tensor, **unused: object) -> Encoded:
+    def encode_context(
+        self, context: Tensor, *conditions: Tensor, fed_back: bool = False, **unused: object
+    ) -> Encoded:
+        context, options = layers.full_precision(context), self.options
+        recovers, ones = self.rotates and options.drift > 0, context.new_ones(len(context), 1)
+        spoilt = ones if recovers and fed_back else 0 * ones
+        calms = self.rotates and fed_back and not self.training
+        temperature = ones * (options.feedback_noise if calms else 1)
         with layers.without_autocast(context):
-            inputs, velocity, frame = self._describe(layers.full_precision(context))
-            activity = self._activity(layers.full_precision(context[:, -3:, :, :3]))
+            if recovers and self.training and not fed_back:
+                chosen = torch.rand(len(context), 1, device=context.device) < options.drift
+                context = torch.where(chosen[..., None, None], drifted(self.body, context), context)
+                spoilt = chosen.to(ones.dtype)
+            inputs, velocity, frame = self._describe(context)
+            activity = self._activity(context[:, -3:, :, :3])
         # Slow motion tells as much as fast motion, so large inputs are compressed.
-        hidden = self.in_proj(torch.cat([self.dropout((2 * inputs).asinh()), activity], 1))
+        inputs = self.dropout((2 * inputs).asinh())
+        # One input among hundreds needs a large value to be heard.
+        hidden = self.in_proj(torch.cat([inputs, activity, 8 * spoilt], 1))
         if self.conditions:
             hidden = hidden + self.conditions.of_context(conditions)
         for block in self.encoder:
             hidden = hidden + block(hidden)
-        return Encoded(hidden, context, velocity, frame, activity)
+        return Encoded(hidden, context, velocity, frame, activity, temperature)
 
     def _activity(self, poses: Tensor) -> Tensor:
         speeds = torch.linalg.vector_norm(_velocities(poses), dim=-1)
@@ -167,9 +191,9 @@ class MotionEnsemble(DirectPredictor):
         noise: dict[str, Tensor] | None = None,
         **unused: object,
     ) -> Tensor:
-        hidden, past, velocity, frame, activity = context
+        hidden, past, velocity, frame, activity, temperature = context
         if noise:
-            hidden = hidden + self.noise_proj(noise[""])
+            hidden = hidden + self.noise_proj(temperature * noise[""])
         for block in self.decoder:
             hidden = hidden + block(hidden)
         # One factor for a whole future lets a still body stay still, with little spread.
