@@ -1,11 +1,12 @@
 import sys
 
-from benchmarks import models, plumbing
+from benchmarks import fields, models, plumbing
 
 BENCHMARKS = [
     plumbing.commands,
     plumbing.ssim,
     plumbing.reading,
+    fields.stores,
     models.training,
     models.inference,
     models.cli,

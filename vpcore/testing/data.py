@@ -104,13 +104,13 @@ def _check_clips(metric: Metric, samples: Tensor, target: Tensor) -> float:
         return metric.score(samples[0], metric.prepare(target))
 
     score = scored(samples, target)
-    for part in (*score, *scored(samples[:1], target)):
+    for values in (*score, *scored(samples[:1], target)):
         require(
-            part.shape[:2] == (BATCH, STEPS) and part.ndim <= 3,
-            f"shapes: scores are {tuple(part.shape)}, not [batch, time]",
+            values.shape[:2] == (BATCH, STEPS) and values.ndim <= 3,
+            f"shapes: scores are {tuple(values.shape)}, not [batch, time]",
         )
         require(
-            part.isfinite().all(),
+            values.isfinite().all(),
             "finite: a score is not; perhaps for a perfect forecast, one sample or a missing value",
         )
     if len(metric.reported_thresholds) > 1:
@@ -118,12 +118,13 @@ def _check_clips(metric: Metric, samples: Tensor, target: Tensor) -> float:
             score.value.shape[2:] == (len(metric.reported_thresholds),),
             "shapes: scores need a last axis with one entry for each threshold",
         )
-    steps = slice(-1 if metric.stepwise else 0, None)
-    alone = scored(samples[:, -1:, steps], target[-1:, steps])
-    require(
-        same(alone.value, score.value[-1:, steps]) and same(alone.weight, score.weight[-1:, steps]),
-        "batch-mates: other clips or steps change a score",
-    )
+    for end in (slice(1), slice(-1, None)):
+        part = (end, end if metric.stepwise else slice(None))
+        alone = scored(samples[:, *part], target[part])
+        require(
+            same(alone.value, score.value[part]) and same(alone.weight, score.weight[part]),
+            "batch-mates: other clips or steps change a score",
+        )
     if isinstance(metric, EnsembleMetric) and not isinstance(metric, PairMetric):
         require(
             same(scored(samples.roll(1, 0), target).value, score.value),
