@@ -1,6 +1,7 @@
 """The models, scores and pictures of motion."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import attrs
 import numpy as np
@@ -236,3 +237,17 @@ def test_an_animation_has_every_sample_at_the_datas_rate(run):
         assert image.size == (3 * poses.POSE_SIDE, poses.POSE_SIDE) and image.n_frames == 6
         durations = [image.seek(frame) or image.info["duration"] for frame in range(6)]
     assert sum(durations) == pytest.approx(200, abs=10)
+
+
+def test_a_skeletons_forecast_exports_to_onnx(run):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    vpcore.export(run, "model.onnx")
+    context = torch.tensor(read_take(write_take("clip.bvh")).states[None, -3:]).float()
+    noise = torch.randn(1, 1, 32)
+    given = SimpleNamespace(normal=lambda node, ticks, like: noise)
+    with torch.no_grad():
+        wanted = vpcore.load(run).model(context, noise=given)
+    inputs = {"context": context.numpy(), "noise_model": noise.numpy()}
+    outputs = onnxruntime.InferenceSession("model.onnx").run(list(wanted), inputs)
+    for found, values in zip(outputs, wanted.values(), strict=True):
+        np.testing.assert_allclose(found, values, atol=1e-2)

@@ -15,7 +15,7 @@ JOINT_ERROR, ROOT_ERROR, HEIGHT_ERROR = 0.1, 0.04, 0.02
 
 def drifted(body: Body, context: Tensor) -> Tensor:
     """Skeletons `[batch, time, joints, 7]`, slowed down and with each joint a little off."""
-    last, clips, joints = context[:, -1:], len(context), context.shape[2]
+    last, clips, joints = context[:, -1:], context.shape[0], context.shape[2]
     slowing, lag, level = torch.rand(clips, 3, 1, 1, device=context.device).split(1, 1)
     errors = level * torch.randn(clips, 1, joints + 1, 3, device=context.device)
     root_error, joint_errors, move = errors.split([1, joints - 1, 1], 2)

@@ -130,13 +130,13 @@ class MotionEnsemble(DirectPredictor):
         self, context: Tensor, *conditions: Tensor, fed_back: bool = False, **unused: object
     ) -> Encoded:
         context, options = layers.full_precision(context), self.options
-        recovers, ones = self.rotates and options.drift > 0, context.new_ones(len(context), 1)
+        recovers, ones = self.rotates and options.drift > 0, context.new_ones(context.shape[0], 1)
         spoilt = ones if recovers and fed_back else 0 * ones
         calms = self.rotates and fed_back and not self.training
         temperature = ones * (options.feedback_noise if calms else 1)
         with layers.without_autocast(context):
             if recovers and self.training and not fed_back:
-                chosen = torch.rand(len(context), 1, device=context.device) < options.drift
+                chosen = torch.rand(context.shape[0], 1, device=context.device) < options.drift
                 context = torch.where(chosen[..., None, None], drifted(self.body, context), context)
                 spoilt = chosen.to(ones.dtype)
             inputs, velocity, frame = self._describe(context)
