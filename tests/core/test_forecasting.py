@@ -171,6 +171,8 @@ def test_onnx_runtime_agrees_with_torch(family):
     run = untrained(
         family, **({} if "pose" in family or family.startswith("st-") else {"data.size": [15, 18]})
     )
+    # Motion that is estimated from white noise magnifies rounding errors.
+    tolerance = 2e-3 if family in ("video-small", "field-small") else 1e-4
     shapes = vpcore.export(run, "model.onnx")
     session, graph = onnxruntime.InferenceSession("model.onnx"), vpcore.load(run).model
     plan = graph.plan(graph.request())
@@ -189,7 +191,10 @@ def test_onnx_runtime_agrees_with_torch(family):
         outputs = session.run(None, {name: x.numpy() for name, x in inputs.items()})
         for (head, x), found in zip(wanted.items(), outputs, strict=True):
             close = np.isclose(
-                found, x.movedim(2, -1) if x.ndim == 5 else x, 0, 1e-4 * graph.results[head].peak
+                found,
+                x.movedim(2, -1) if x.ndim == 5 else x,
+                0,
+                tolerance * graph.results[head].peak,
             )
             # An argmax between near-equal values can fall either way.
             assert close.mean() >= (

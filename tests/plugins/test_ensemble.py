@@ -2,6 +2,7 @@
 
 import attrs
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 from scipy import ndimage
@@ -95,6 +96,17 @@ def test_lucas_kanade_finds_a_drift(velocity, outage):
     valid[:, -1, :, :, :48] = not outage
     found = lucas_kanade(frames * valid, valid, ((8, 1), (32, 0.3)), (8, 8, 4, 4, 4))
     assert found[0, :, 6:-6, 6:-6].mean((1, 2)).tolist() == pytest.approx(velocity, abs=0.25)
+
+
+def test_a_still_scene_has_no_motion_after_export_to_onnx():
+    class Motion(torch.nn.Module):
+        def forward(self, frames):
+            return lucas_kanade(frames, torch.ones_like(frames), ((8, 1),), (4,))
+
+    frames = torch.zeros(1, 2, 1, 16, 16)
+    torch.onnx.export(Motion().eval(), (frames,), "motion.onnx", verbose=False)
+    (found,) = onnxruntime.InferenceSession("motion.onnx").run(None, {"frames": frames.numpy()})
+    assert (found == 0).all()
 
 
 def test_trajectories_follow_a_turning_flow():

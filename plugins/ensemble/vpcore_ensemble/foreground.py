@@ -67,5 +67,6 @@ def _plain_background(halved: Tensor, activity: Tensor) -> Tensor:
     for tolerance in (0.15, 0.08):
         distance = _distance(halved, resize(plain, halved.shape[-2:])[:, None])
         weights = (1 + distance / tolerance**2) ** -3
-        plain = spread_out((weights * halved).mean(1)) / (spread_out(weights.mean(1)) + 1e-20)
+        total = spread_out(weights.mean(1)).clamp(min=1e-20)
+        plain = spread_out((weights * halved).mean(1)) / total
     return plain

@@ -62,7 +62,8 @@ def _normal_equations(
     dy = (middle[..., 2:, 1:-1] - middle[..., :-2, 1:-1]) / (2 * level)
     # What grows or fades in place should count for less than what moves.
     errors = (later - moved).square()
-    weights = usable / (errors + 4 * errors.mean((1, 2, 3), keepdim=True) + 1e-8)
+    # Clamped, since ONNX's optimiser takes the addition of so small a number to do nothing.
+    weights = usable / (errors + 4 * errors.mean((1, 2, 3), keepdim=True)).clamp(min=1e-8)
     right = dx * guess[:, :1] + dy * guess[:, 1:] - (later - moved)
     pairs = ((dx, dx), (dx, dy), (dy, dy), (dx, right), (dy, right))
     return torch.stack([(weights * a * b).mean(1) for a, b in pairs], dim=1)
