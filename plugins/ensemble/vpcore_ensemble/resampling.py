@@ -5,6 +5,7 @@ in the backward pass, and it takes any size.
 """
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import lru_cache
 
 import torch
@@ -40,7 +41,8 @@ def resize(x: Tensor, size: Sequence[int], sigma: float = SMOOTH) -> Tensor:
     x = full_precision(x)
     rows = gaussian_matrix(x.shape[-2], size[0], sigma, x)
     columns = gaussian_matrix(x.shape[-1], size[1], sigma, x)
-    with without_autocast(x):
+    # Each autocast region becomes a subgraph of an export, and there are a hundred of them.
+    with nullcontext() if torch.compiler.is_exporting() else without_autocast(x):
         return (rows @ x) @ columns.T
 
 
