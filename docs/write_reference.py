@@ -60,10 +60,12 @@ def _options(options: list[dict[str, str]]) -> str:
 def _cli() -> Iterator[str]:
     yield "# Commands"
     yield "Results go to standard output and messages to standard error. A mistake exits with 2."
-    root = click.Context(main)
+    root = click.Context(main, **main.context_settings)
     for name in main.list_commands(root):
         command = main.get_command(root, name)
-        context = click.Context(command, info_name=f"vpcore {name}", terminal_width=96)
+        context = click.Context(
+            command, info_name=f"vpcore {name}", terminal_width=96, **main.context_settings
+        )
         yield f"## {name}\n\n```text\n{command.get_help(context)}\n```"
 
 

@@ -28,6 +28,8 @@ def test_build_then_train_learns_and_leaves_a_whole_run(cli):
             "train.steps=30",
             "--set",
             "train.validate_every=10",
+            "--set",
+            "eval.samples=1",  # validation draws one
         ).stdout
     )
     assert built["parameters"] == sum(node["parameters"] for node in built["nodes"]) > 0

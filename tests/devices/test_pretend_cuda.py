@@ -10,7 +10,14 @@ import pytest
 
 from helpers import ROOT
 
-MAX_LAUNCHES = {"mspred": 1750, "sttr": 610, "video-small": 2500, "pose-small": 2500, "flow": 490}
+MAX_LAUNCHES = {
+    "mspred": 1750,
+    "sttr": 610,
+    "video-small": 2200,
+    "field-small": 2000,
+    "pose-small": 350,
+    "flow": 490,
+}
 """Of a tiny model's step without its backward pass: about a quarter above what it takes."""
 
 
