@@ -1,6 +1,7 @@
 """Users' own files, as they really save them."""
 
 import json
+import os
 import shutil
 import tomllib
 from fractions import Fraction
@@ -239,3 +240,23 @@ def test_a_run_can_be_scored_on_data_that_it_has_never_seen(cli):
     cli("init", "old.npy")
     cli("train", "spec.toml", "--set", "train.steps=1")
     assert json.loads(cli("eval", "--json", "--set", "data.path=new.npy").stdout)["clips"] == 4
+
+
+def test_a_subfolder_without_permission_is_named(cli, monkeypatch):
+    """Root can read any folder, so the system's refusal is put in by hand."""
+    for index, clip in enumerate(drifting(4, 24)):
+        (folder := Path("clips", "open" if index else "shut")).mkdir(parents=True, exist_ok=True)
+        video.write_mp4(folder / f"{index}.mp4", clip, 25)
+
+    def refusing(function, is_refused):
+        def call(path=".", **keywords):
+            if not isinstance(path, int) and is_refused(Path(path)):
+                raise PermissionError(13, "Permission denied", str(path))
+            return function(path, **keywords)
+
+        return call
+
+    monkeypatch.setattr(os, "stat", refusing(os.stat, lambda path: path.parent.name == "shut"))
+    monkeypatch.setattr(os, "access", lambda path, _: Path(path).parent.name != "shut")
+    monkeypatch.setattr(os, "scandir", refusing(os.scandir, lambda path: path.name == "shut"))
+    assert "shut cannot be read: Permission denied" in cli("init", "clips", code=2).stderr

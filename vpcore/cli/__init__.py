@@ -29,7 +29,7 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except UserError as error:
+        except (UserError, PermissionError) as error:
             click.echo(printable(f"Error: {error}"), err=True)
             ctx.exit(2)
         except KeyboardInterrupt as interrupt:

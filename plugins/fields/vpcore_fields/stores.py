@@ -29,14 +29,19 @@ CONVERT = (
 )
 
 
+def _is_readable_file(path: Path) -> bool:
+    # `is_file` alone raises in a folder without permission.
+    return os.access(path, os.R_OK) and path.is_file()
+
+
 def is_zarr(path: Path) -> bool:
     """Whether a folder is a Zarr store, of format 2 or 3."""
-    return any((path / name).is_file() for name in ("zarr.json", ".zgroup", ".zarray"))
+    return any(_is_readable_file(path / name) for name in ("zarr.json", ".zgroup", ".zarray"))
 
 
 def starts_with(path: Path, magic: tuple[bytes, ...]) -> bool:
     """Whether a path is a file that begins with one of these."""
-    if not path.is_file() or not os.access(path, os.R_OK):
+    if not _is_readable_file(path):
         return False
     with path.open("rb") as file:
         return file.read(8).startswith(magic)
