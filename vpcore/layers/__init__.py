@@ -8,6 +8,7 @@ from vpcore.layers.blocks import (
     conv_block,
     conv_stack,
     norm,
+    small_init_conv,
     up_block,
 )
 from vpcore.layers.cells import full_precision, scan, scan_stack, without_autocast
@@ -48,6 +49,7 @@ __all__ = [
     "norm",
     "scan",
     "scan_stack",
+    "small_init_conv",
     "stack_steps",
     "steps_of",
     "time_to_channels",

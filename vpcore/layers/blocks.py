@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Literal
 
+import torch
 from torch import nn
 
 from vpcore.layers.time import StepBatchNorm
@@ -56,3 +57,12 @@ def up_block(
 ) -> list[nn.Module]:
     """A 4x4 transposed convolution that doubles the map."""
     return [UpConv(inputs, outputs, 4, 2, 1), *norm(normed, outputs), *activation(act)]
+
+
+def small_init_conv(inputs: int, outputs: int, kernel: int = 1) -> nn.Conv2d:
+    """An output layer that starts near zero."""
+    layer = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2)
+    with torch.no_grad():
+        for parameter in layer.parameters():
+            parameter.mul_(0.02)
+    return layer

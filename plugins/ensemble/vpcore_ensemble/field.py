@@ -11,11 +11,11 @@ from torch.nn import functional
 
 from vpcore.bounds import Count
 from vpcore.components import DirectPredictor, Site
-from vpcore.layers import full_precision, without_autocast
+from vpcore.layers import full_precision, small_init_conv, without_autocast
 from vpcore.signals import Variable, features
 from vpcore_ensemble.conditions import Conditions
 from vpcore_ensemble.motion import CELL, lucas_kanade, trajectories
-from vpcore_ensemble.network import UNet, channels_last, small_init_conv
+from vpcore_ensemble.network import UNet, channels_last
 from vpcore_ensemble.noise import BandNoise
 from vpcore_ensemble.resampling import (
     blur,

@@ -10,15 +10,6 @@ from torch.nn import functional
 from vpcore import UserError
 
 
-def small_init_conv(inputs: int, outputs: int, kernel: int = 1) -> nn.Conv2d:
-    """An output layer that starts near zero."""
-    layer = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2)
-    with torch.no_grad():
-        for parameter in layer.parameters():
-            parameter.mul_(0.02)
-    return layer
-
-
 def channels_last(x: Tensor) -> Tensor:
     """In the memory order in which convolutions are quickest."""
     return x.contiguous(memory_format=torch.channels_last)

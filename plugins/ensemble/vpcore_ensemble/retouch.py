@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from vpcore_ensemble.network import channels_last, small_init_conv
+from vpcore.layers import small_init_conv
+from vpcore_ensemble.network import channels_last
 from vpcore_ensemble.resampling import resize, warp
 
 CARRIED = 8

@@ -10,12 +10,12 @@ from torch.nn import functional
 
 from vpcore.bounds import Count, Natural, Weight
 from vpcore.components import DirectPredictor, Score, Site
-from vpcore.layers import full_precision
+from vpcore.layers import full_precision, small_init_conv
 from vpcore.signals import features
 from vpcore_ensemble.conditions import Conditions
 from vpcore_ensemble.foreground import separate
 from vpcore_ensemble.motion import CELL, lucas_kanade
-from vpcore_ensemble.network import Residual, UNet, channels_last, small_init_conv
+from vpcore_ensemble.network import Residual, UNet, channels_last
 from vpcore_ensemble.resampling import (
     blur,
     count_to,

@@ -14,14 +14,6 @@ def conv(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
     return nn.Sequential(nn.Conv2d(inputs, outputs, 3, stride, 1), nn.LeakyReLU(0.2, inplace=True))
 
 
-def small_init_conv(inputs: int, outputs: int) -> nn.Conv2d:
-    """An output layer that starts near zero."""
-    layer = nn.Conv2d(inputs, outputs, 1)
-    for parameter in layer.parameters():
-        parameter.data *= 0.02
-    return layer
-
-
 class Residual(nn.Module):
     """Two convolutions, added to their input."""
 

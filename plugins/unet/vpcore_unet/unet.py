@@ -11,8 +11,9 @@ from torch.nn import functional
 from vpcore import UserError, layers
 from vpcore.bounds import Count
 from vpcore.components import DirectPredictor, Site
+from vpcore.layers import small_init_conv
 from vpcore.signals import features
-from vpcore_unet.body import Body, Residual, small_init_conv
+from vpcore_unet.body import Body, Residual
 
 STRIDE = 4
 """The network works on cells of this many pixels a side. All finer detail is the last frame's."""
