@@ -118,6 +118,11 @@ class Signal:
         return self.kind == "image" and self.range is None and not self.variables
 
     @property
+    def holds_amounts(self) -> bool:
+        """Whether its variables are all like rain: with a logarithm, and without a ceiling."""
+        return bool(self.variables) and all(v.knee and v.ceiling is None for v in self.variables)
+
+    @property
     def size(self) -> tuple[int, int] | None:
         """Height and width, for what lies on a grid."""
         if self.is_map or self.kind == "labels":

@@ -60,6 +60,22 @@ def test_a_sweep_gives_the_runs_that_train_would_and_goes_on(cli, no_reports, mo
     assert [(run.path.name, run.step) for run in longer] == [("lr=0.01,seed=0", 3)]
 
 
+def test_a_sweep_compares_several_specs_under_their_names(cli, no_reports):
+    for name, blocks in (("shallow", 2), ("deep", 3)):
+        text = f"extends = {json.dumps(str(SPEC))}\npredictor.model.blocks = {blocks}"
+        Path(f"{name}.toml").write_text(text)
+    table = cli("sweep", "shallow.toml", "deep.toml", "--seeds", 2, "-o", "grid").stdout
+    runs = {path.name: Run.open(path).spec for path in Path("grid").iterdir()}
+    assert {name: spec.nodes["model"].choice.options.blocks for name, spec in runs.items()} == {
+        f"{name},seed={seed}": blocks
+        for name, blocks in (("shallow", 2), ("deep", 3))
+        for seed in (0, 1)
+    }
+    assert "| shallow " in table and "| deep " in table
+    with pytest.raises(UserError, match="whose names differ"):
+        vpcore.sweep(["deep.toml", "other/deep.toml"], "grid")
+
+
 @pytest.mark.parametrize("jobs", [1, 2])
 def test_a_run_that_fails_stops_no_other(cli, jobs):
     arguments = ["--vary", "train.lr=[1e12, 0.01]", "--set", "train.steps=3", "--jobs", jobs]
@@ -77,6 +93,7 @@ def test_a_run_that_fails_stops_no_other(cli, jobs):
         (["train.lr=[1]", "train.lr=[2]"], "twice"),
         (["train.lr=[0.1, -1]"], "outside the limits"),
         (["train.rl=[1]"], "unknown key"),
+        (['eval.baselines=[["copy-last"]]'], "Did you mean 'copy_last'"),
     ],
 )
 def test_a_mistake_is_found_before_anything_is_written(vary, message):
@@ -87,7 +104,7 @@ def test_a_mistake_is_found_before_anything_is_written(vary, message):
 
 @given(st.lists(st.text(), min_size=2, max_size=2, unique=True))
 def test_each_value_gets_a_plain_folder_name_of_its_own(values):
-    names = [sweeps._name([("a.b", value), ("train.seed", 0)]) for value in values]
+    names = [sweeps._name("", [("a.b", value), ("train.seed", 0)]) for value in values]
     assert names[0].lower() != names[1].lower()
     assert all(name.isascii() and not set(name) & set('/\\:*?"<>| \0') for name in names)
 

@@ -215,6 +215,35 @@ def test_crops_keep_float64_and_their_inputs_in_place_and_seek_change_on_any_thr
     assert 0.3 < lively.float().mean() < 1  # 16 of 169 places hold some of that corner
 
 
+class Ramps(Reader):
+    """Each value tells its time, row and column, in recordings of 60 and of 9 frames."""
+
+    jitters = True
+
+    def __init__(self):
+        super().__init__(DataOptions(context=2, horizon=2, crop=(4, 4)), {})
+        time, row, column = np.mgrid[:69, :24, :24]
+        frames = (1e4 * time + 100 * row + column)[None, :, None]
+        self.streams = {"x": Signal(kind="image", shape=(1, 24, 24), range=(0, 1e6))}
+        parts = {"long": frames[:, :60], "short": frames[:, 60:]}
+        self.recordings = {"train": [Recording.whole(n, {"x": x}) for n, x in parts.items()]}
+
+
+def test_jittered_crops_are_coarser_quicker_or_drift_and_stay_within_their_recording():
+    data = Ramps()
+    count = data.size("train", WINDOW)
+    assert count == 57 + 4 * 6
+    clips = data.crops([*range(count)] * 3, WINDOW, range(3 * count)).streams["x"][:, :, 0]
+    times = clips[:, :, 0, 0] // 1e4
+    assert ((times < 60).all(1) | (times >= 60).all(1)).all()
+    assert {tuple(steps) for steps in times.diff().tolist()} == {(1, 1, 1), (2, 2, 2)}
+    zooms = clips.diff(dim=3)[:, :1, :1, :1]
+    assert set(zooms.flatten().tolist()) == {1, 2}
+    assert (clips.diff(dim=3) == zooms).all() and (clips.diff(dim=2) == 100 * zooms).all()
+    drifts = (clips[:, :, 0, 0] % 1e4).diff().ne(0).any(1)
+    assert 0.3 < drifts.float().mean() < 0.6
+
+
 def test_a_scene_that_loops_is_used_and_its_scores_say_so():
     data = Numbered({"a.x": 1 + np.arange(100) % 7})
     assert all(data.frames().values()) and data.notes[0].startswith("100% of the test frames")

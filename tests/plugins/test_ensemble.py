@@ -237,6 +237,25 @@ def test_the_multiscale_crps_does_not_depend_on_the_unit():
     )
 
 
+def test_the_multiscale_crps_is_lowest_at_the_truth_s_own_amounts():
+    torch.manual_seed(0)
+    spread = torch.tensor([0.0, 1.0, 1.0]).reshape(3, 1, 1, 1)
+    truth, *members = (spread * torch.randn(3, 20_000, 1, 1, 1, 1)).exp()
+    scores = [
+        score(MultiscaleCrps, torch.stack(members) ** power, truth, FIELD, amounts=100).value.mean()
+        for power in (0.75, 1, 1.25)
+    ]
+    assert scores[1] == min(scores)
+
+
+def test_the_coarse_energy_tells_a_near_miss_from_a_far_one():
+    truth, near, far = torch.zeros(3, 1, 1, 1, 48, 64)
+    truth[..., 4, 4], near[..., 6, 6], far[..., 40, 40] = 1, 1, 1
+    assert score(FrameEnergy, near[None], truth).value == score(FrameEnergy, far[None], truth).value
+    close, distant = (score(FrameEnergy, x[None], truth, coarse=1).value for x in (near, far))
+    assert close < 0.9 * distant
+
+
 def test_the_frame_energy_of_flat_frames():
     samples = torch.tensor([0.1, 0.7]).reshape(2, 1, 1, 1, 1, 1).expand(-1, -1, -1, -1, 4, 4)
     truth = torch.zeros_like(samples[0])
@@ -279,6 +298,14 @@ def test_rain_is_rescaled_by_each_clip_s_own_seed_and_stays_dry_where_it_was():
     assert torch.equal(varied[1:], augmented({"video": FIELD}, {"video": rain[1:]}, [6])["video"])
     assert (varied == 0).sum() == (rain == 0).sum()
     assert abs(varied.sum() / rain.sum() - 1) > 0.01
+
+
+def test_some_clips_of_rain_get_a_pattern_that_stays_in_place():
+    rain = augmented({"video": FIELD}, {"video": torch.ones(40, 3, *FIELD.shape)}, range(40))[
+        "video"
+    ]
+    assert torch.equal(rain[:, 0], rain[:, 2])
+    assert 10 < (rain.flatten(1).std(1) > 1e-4).sum() < 30
 
 
 @pytest.mark.parametrize(

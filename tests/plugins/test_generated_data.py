@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import vpcore
 from helpers import spec_of
+from vpcore import UserError
 from vpcore.components import Window
 from vpcore.data import open_dataset
 from vpcore.testing import check_dataset
@@ -51,6 +52,20 @@ def test_moving_mnist_keeps_the_contract_and_its_splits_share_no_digit(digits, m
         assert ((streams["video"] > 0).sum((2, 3, 4)) == 784).all()
         x, y = streams["centers"][0, 5, 0].long()
         assert streams["video"][0, 5, 0, y - 14 : y + 14, x - 14 : x + 14].all()
+
+
+def test_downsampled_digits_are_block_means_of_the_same_scenes(digits):
+    whole, half = (
+        MovingMnist(MovingMnist.Options(path=Path(), downsample=factor), {})
+        .batch("test", range(4), Window(1, 5, 5))
+        .streams
+        for factor in (1, 2)
+    )
+    means = whole["video"].float().unflatten(3, (32, 2)).unflatten(5, (32, 2)).mean((4, 6))
+    assert (half["video"] - means).abs().max() <= 0.5
+    assert half["centers"].equal(whole["centers"] / 2)
+    with pytest.raises(UserError, match="downsample = 4 does not divide"):
+        MovingMnist(MovingMnist.Options(size=(64, 66), downsample=4), {})
 
 
 def test_the_standard_benchmark_tests_on_its_file(digits):

@@ -8,7 +8,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from vpcore.api.arguments import SpecLike, named_overrides, read_spec, warn_of_changed_code
+from vpcore.api.arguments import (
+    SpecLike,
+    named_overrides,
+    read_spec,
+    spec_name,
+    warn_of_changed_code,
+)
 from vpcore.api.data_objects import data_path
 from vpcore.api.jobs import evaluate
 from vpcore.api.plugin_objects import PluginList, load_plugins
@@ -23,14 +29,14 @@ from vpcore.spec import Overrides, Spec
 from vpcore.spec.document import assignments
 
 MAX_RUNS = 10_000
-MAX_VALUE_LENGTH = 24
+MAX_KEY_LENGTH, MAX_VALUE_LENGTH = 64, 24
 SEED = "train.seed"
 
 Setting = list[tuple[str, Any]]
 
 
 def sweep(
-    spec: SpecLike,
+    spec: SpecLike | Sequence[SpecLike],
     output: str | Path,
     *,
     vary: Overrides = (),
@@ -40,13 +46,13 @@ def sweep(
     overrides: Overrides = (),
     plugins: PluginList = (),
 ) -> list[Run]:
-    """Train and test one run for each combination of values and each seed.
+    """Train and test one run for each spec, each combination of values and each seed.
 
     Called again, it skips the runs that are done and goes on with the others. A run that fails
     stops no other; the error is raised at the end.
 
     Args:
-        spec: What the runs share.
+        spec: What the runs share, or several files or presets to compare.
         output: The folder, of which each run is a subfolder.
         vary: For each key its values, as `{"train.lr": [1e-3, 3e-3]}`.
         seeds: How many training seeds, counted up from the spec's.
@@ -63,11 +69,13 @@ def sweep(
     shared = named_overrides(overrides, found)
     # Every spec is checked before the first folder is written, and all are built before one trains.
     specs: dict[str, Spec] = {}
-    for setting in _settings(vary, seeds, found):
-        with at(_name(setting) or "the spec"):
-            first = read_spec(spec, [*shared, *setting], found, data)
+    sources = _labelled(spec)
+    settings = _settings(vary, seeds, len(sources), found)
+    for (label, source), setting in itertools.product(sources.items(), settings):
+        with at(_name(label, setting) or "the spec"):
+            first = read_spec(source, [*shared, *setting], found, data)
         for seed in range(first.train.seed, first.train.seed + seeds):
-            name = _name(list((dict(setting) | {SEED: seed}).items()))
+            name = _name(label, list((dict(setting) | {SEED: seed}).items()))
             if name in specs:
                 raise UserError(f"--vary: two combinations would both be {name}. Remove one.")
             specs[name] = first.overridden({SEED: seed})
@@ -86,13 +94,24 @@ def sweep(
     return [Run.open(run) for run in runs]
 
 
-def _settings(vary: Overrides, seeds: int, plugins: Plugins) -> Iterator[Setting]:
+def _labelled(spec: SpecLike | Sequence[SpecLike]) -> dict[str, SpecLike]:
+    """Each spec by the start of its runs' names, which for a lone one is empty."""
+    given = [spec] if isinstance(spec, str) or not isinstance(spec, Sequence) else list(spec)
+    if len(given) == 1:
+        return {"": given[0]}
+    labelled = {_slug(spec_name(source), MAX_KEY_LENGTH): source for source in given}
+    if not given or len(labelled) < len(given):
+        raise UserError("a sweep needs a spec, or several whose names differ. Rename the files.")
+    return labelled
+
+
+def _settings(vary: Overrides, seeds: int, specs: int, plugins: Plugins) -> Iterator[Setting]:
     with at("--vary"):
         pairs = named_overrides(assignments(vary), plugins)
     if seeds < 1:
         raise UserError(f"--seeds {seeds}: give 1 or more")
     grid: dict[str, list[Any]] = {}
-    count = seeds
+    count = seeds * specs
     for key, values in pairs:
         if not isinstance(values, list) or not values:
             raise UserError(
@@ -111,14 +130,14 @@ def _settings(vary: Overrides, seeds: int, plugins: Plugins) -> Iterator[Setting
         yield list(zip(grid, values, strict=True))
 
 
-def _name(setting: Setting) -> str:
+def _name(label: str, setting: Setting) -> str:
     """Such as `lr=0.001,seed=0`. It is the same whatever other values the grid has."""
     endings = [key.rpartition(".")[2] for key, _ in setting]
-    parts = []
+    parts = [label] if label else []
     for key, value in sorted(setting, key=lambda pair: (pair[0] == SEED, pair[0])):
         ending = key.rpartition(".")[2]
-        label = ending if endings.count(ending) == 1 and ending != "use" else key
-        parts.append(f"{_slug(label, 64)}={_slug(value, MAX_VALUE_LENGTH)}")
+        shown = ending if endings.count(ending) == 1 and ending != "use" else key
+        parts.append(f"{_slug(shown, MAX_KEY_LENGTH)}={_slug(value, MAX_VALUE_LENGTH)}")
     return ",".join(parts)
 
 

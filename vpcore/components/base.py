@@ -38,6 +38,8 @@ class Site:
     """Frames from one of this node's ticks to the next."""
     size: tuple[int, int] | None = None
     """Height and width of the padded frames; for a head, of the map that it must give."""
+    zoom: float = 1.0
+    """How many times larger these pictures are than those that the weights were trained for."""
     stream: Signal | None = None
     """For a head, the stream that it forecasts."""
     latent: Signal | None = None
@@ -93,6 +95,9 @@ class Node(Component, nn.Module):
     channels_last: ClassVar[bool] = False
     """Whether the node works in any memory order, as `vpcore.layers` do. Its 4-D parameters are
     then stored channels-last, and its inputs are not copied to be contiguous."""
+    zooms: ClassVar[bool] = False
+    """Whether it follows `site.zoom`, and so forecasts a scene alike at any resolution. If all
+    nodes with weights do, `predict` keeps more of a large video's detail than training saw."""
     renamed: ClassVar[Mapping[str, str]] = {}
     """The present name of each submodule that has had another, so that stored runs still open."""
 

@@ -17,11 +17,11 @@ from vpcore.data.source import strided
 from vpcore.devices import Hardware
 from vpcore.errors import UserError, at, some
 from vpcore.forecasting.forecast import Forecast
-from vpcore.forecasting.inputs import Inputs, read_inputs
+from vpcore.forecasting.inputs import Inputs, detailed_size, read_inputs
 from vpcore.graph import Graph, Noise, units
 from vpcore.graph.plan import Plan
 from vpcore.graph.rollout import Rollout
-from vpcore.graph.sizes import resize_graph, resized_streams
+from vpcore.graph.sizes import resized_streams, zoom_graph
 from vpcore.runs import Run
 from vpcore.runs.folder import differences
 from vpcore.signals import Signal
@@ -36,7 +36,7 @@ VALUES_AT_ONCE = 2**22
 
 _APPLIED = (
     *("encoder.", "predictor.", "latent.", "head.", "train.device"),
-    *(f"eval.{key}" for key in ("weights", "precision", "batch_size")),
+    *(f"eval.{key}" for key in ("weights", "precision", "batch_size", "longest_side")),
     *(f"data.{key}" for key in ("context", "horizon", "stride")),
 )
 """The overrides that a forecast follows, beside those that its data set reads a clip by."""
@@ -49,11 +49,11 @@ class Forecaster:
         _check_overrides(run.spec, spec)
         self.spec, data = spec, spec.data.options
         self.hardware = Hardware.choose(spec.train.device, spec.eval.precision)
-        self.model = run.trained_graph(spec)[0].to(self.hardware.device)
+        self._trained = self.model = run.trained_graph(spec)[0].to(self.hardware.device)
         """The graph, an ordinary `nn.Module`."""
         if data.size and data.size != run.spec.data.options.size:
             with at("data.size"):
-                self.model = resize_graph(self.model, spec, resized_streams(run.streams, data.size))
+                self.model = zoom_graph(self.model, spec, resized_streams(run.streams, data.size))
         self.streams = {name: self.model.data_streams[name] for name in self.model.topology.inputs}
         """What the model reads: the observed streams, then actions, known and static inputs."""
         if data.fps and data.fps != run.spec.data.options.fps:
@@ -85,7 +85,7 @@ class Forecaster:
             inputs: Actions, known and static inputs that the clip does not hold, as arrays or
                 files. Rows start at the clip's first frame, and reach as far as the forecast needs.
         """
-        read = read_inputs(clip, inputs or {}, self.streams, self.spec, self.frames_ahead(horizon))
+        read = self._read(clip, inputs or {}, self.frames_ahead(horizon))
         graph = self.graph_for(read)
         plan = graph.plan(graph.request(horizon, heads))
         with self.running():
@@ -116,7 +116,7 @@ class Forecaster:
         for index, clip in enumerate(clips):
             with at(f"clip {index}"):
                 own = {name: values[index] for name, values in inputs.items()}
-                read.append(read_inputs(clip, own, self.streams, self.spec, ahead))
+                read.append(self._read(clip, own, ahead))
         kinds = {(clip.streams[self.input].shape, clip.streams[self.input].dtype) for clip in read}
         if len(kinds) != 1:
             raise UserError(f"give clips of one size and type, not {some(kinds) or 'none'}")
@@ -136,6 +136,14 @@ class Forecaster:
 
         return Stream(self)
 
+    def _read(self, clip: Any, inputs: Inputs, ahead: int) -> Clip:
+        """Footage keeps its detail, up to `eval.longest_side`, if the model can use that."""
+        streams, is_as_trained = self.streams, self.model is self._trained
+        if is_as_trained and self.signal.is_picture and self.model.zooms:
+            size = detailed_size(clip, self.signal, self.spec.eval.longest_side)
+            streams = streams | {self.input: self.signal.resized(size)}
+        return read_inputs(clip, inputs, streams, self.spec, ahead)
+
     def frames_ahead(self, horizon: int | None) -> int:
         """How many of the data's frames the slowest head looks ahead."""
         window = self.model.window(self.model.request(horizon).horizon)
@@ -147,8 +155,8 @@ class Forecaster:
         if not self.signal.is_map or size == self.signal.size:
             return self.model
         if (graph := self._resized).streams[self.input].size != size:
-            streams = resized_streams(self.model.data_streams, (size[0], size[1]))
-            graph = self._resized = resize_graph(self.model, self.spec, streams)
+            streams = resized_streams(self._trained.data_streams, (size[0], size[1]))
+            graph = self._resized = zoom_graph(self._trained, self.spec, streams)
         return graph
 
     @contextmanager

@@ -11,12 +11,22 @@ import numpy as np
 from vpcore import media
 from vpcore.components import Clip
 from vpcore.errors import UserError, at, suggest
-from vpcore.media import arrays
+from vpcore.media import arrays, footage
 from vpcore.signals import Signal
 from vpcore.spec import Spec
 
 Inputs = Mapping[str, Any]
 """Arrays, or files of them, by the name of their stream."""
+
+
+def detailed_size(source: Any, signal: Signal, longest_side: int) -> tuple[int, int]:
+    """A picture's size, enlarged towards that of the footage at `source`, if it is such a path."""
+    _, height, width = signal.shape
+    if not isinstance(source, str | PathLike) or not footage.is_footage(Path(source)):
+        return height, width
+    own = footage.frame_size(Path(source))
+    zoom = max(1, min(own[0] / height, own[1] / width, longest_side / max(height, width)))
+    return round(zoom * height), round(zoom * width)
 
 
 def read_inputs(

@@ -34,6 +34,7 @@ def build_graph(
     *,
     seed: int | None = None,
     random: frozenset[str] | None = None,
+    zoom: float = 1.0,
 ) -> Graph:
     """The model of a spec, with fresh weights, for data with these streams.
 
@@ -42,10 +43,11 @@ def build_graph(
         streams: As the data set declares them.
         seed: Decides the weights; by default `train.seed`. torch's own seed is left as it was.
         random: The nodes that use torch's generators in a forecast. By default one finds them.
+        zoom: For each node's `Site`.
     """
     data = spec.data.options
     with seeded(spec.train.seed if seed is None else seed, torch.device("cpu")):
-        builder = _Builder(spec, at_stride(streams, data.stride))
+        builder = _Builder(spec, at_stride(streams, data.stride), zoom)
         for name in spec.nodes:
             builder.visit(name)
         graph = Graph(
@@ -80,8 +82,8 @@ def _overrides(module: Node, base: type[Node], method: str) -> bool:
 
 
 class _Builder:
-    def __init__(self, spec: Spec, streams: Mapping[str, Signal]) -> None:
-        self.spec, self.streams = spec, streams
+    def __init__(self, spec: Spec, streams: Mapping[str, Signal], zoom: float) -> None:
+        self.spec, self.streams, self.zoom = spec, streams, zoom
         self.modules: dict[str, Node] = {}
         self.trail: list[str] = []
         self.drivers = self._drivers()
@@ -157,6 +159,7 @@ class _Builder:
             horizon=data.horizon,
             period=period,
             size=size,
+            zoom=self.zoom,
             **more,
         )
         try:

@@ -85,6 +85,12 @@ class Graph(nn.Module):
         return self.topology.stochastic
 
     @property
+    def zooms(self) -> bool:
+        """Whether it has weights, and all of them suit pictures of any resolution."""
+        learners = [node for node in self.nodes.values() if list(node.parameters())]
+        return bool(learners) and all(node.zooms for node in learners)
+
+    @property
     def results(self) -> dict[str, Signal]:
         """What each head gives."""
         heads = self.heads

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+import numpy as np
+
 from vpcore.errors import UserError, some
 from vpcore.graph.build import build_graph
 from vpcore.graph.model import Graph
@@ -38,9 +40,17 @@ def cropped_streams(spec: Spec, streams: Mapping[str, Signal]) -> dict[str, Sign
     return resized_streams(streams, crop)
 
 
-def resize_graph(graph: Graph, spec: Spec, streams: Mapping[str, Signal]) -> Graph:
+def zoom_graph(graph: Graph, spec: Spec, streams: Mapping[str, Signal]) -> Graph:
+    """`resize_graph` for a trained model. Pictures of another size show its scenes at that size."""
+    first = graph.topology.inputs[0]
+    trained, now = graph.data_streams[first], streams[first]
+    zoom = min(np.divide(now.shape[1:], trained.shape[1:])) if trained.is_picture else 1
+    return resize_graph(graph, spec, streams, float(zoom))
+
+
+def resize_graph(graph: Graph, spec: Spec, streams: Mapping[str, Signal], zoom: float = 1) -> Graph:
     """The same model, with a copy of its weights, for streams of another size."""
-    resized = build_graph(spec, streams, random=graph.topology.random)
+    resized = build_graph(spec, streams, random=graph.topology.random, zoom=zoom)
     weights = graph.state_dict()
     if odd := [name for name, x in resized.state_dict().items() if x.shape != weights[name].shape]:
         old, new = (next(s.size for s in g.streams.values() if s.size) for g in (graph, resized))

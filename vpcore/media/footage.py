@@ -87,12 +87,26 @@ def footage_at(path: Path, time_format: str | None = None, *, gaps: bool = True)
     """The one clip that a file or a folder of images is."""
     if not path.is_dir():
         return Footage(path)
-    paths = files.sequence(files.find(path, files.IMAGES | files.PAGED, deep=False))
+    return Footage.series(_frames_in(path), time_format, gaps=gaps)
+
+
+def _frames_in(folder: Path) -> list[Path]:
+    paths = files.sequence(files.find(folder, files.IMAGES | files.PAGED, deep=False))
     if not paths:
-        raise UserError(f"{path} has no frames. Give a video, or a folder of numbered images.")
+        raise UserError(f"{folder} has no frames. Give a video, or a folder of numbered images.")
     if not is_frame(paths[-1]):
-        raise UserError(f"{path} holds several clips. Name one of them, such as {paths[-1]}.")
-    return Footage.series(paths, time_format, gaps=gaps)
+        raise UserError(f"{folder} holds several clips. Name one of them, such as {paths[-1]}.")
+    return paths
+
+
+def frame_size(path: Path) -> tuple[int, int]:
+    """The height and width of the footage at a path, as a player shows it."""
+    if path.is_dir():
+        path = _frames_in(path)[-1]
+    if Footage(path).is_video:
+        return video.frame_size(path)
+    height, width, _ = next(Footage(path).pictures()).shape
+    return height, width
 
 
 def read_end(

@@ -103,10 +103,20 @@ def probe(path: Path) -> VideoInfo:
         deep = is_deep(first)
         grey = len(first.format.components) < 3 and not first.format.has_palette
         grey = grey or all(is_grey(pixels(frame, (64, 64), 3, deep=deep)) for frame in sample)
-        turn, aspect = _orientation(first), stream.sample_aspect_ratio or 1
-        size, stored = (first.height, round(first.width * aspect)), (first.height, first.width)
-        dtype = "uint16" if deep else "uint8"
-        return VideoInfo(turn.size(size), fps, grey, turn.size(stored), dtype, turn, interval)
+        turn, dtype = _orientation(first), "uint16" if deep else "uint8"
+        stored = turn.size((first.height, first.width))
+        return VideoInfo(_shown_size(first, stream), fps, grey, stored, dtype, turn, interval)
+
+
+def frame_size(path: Path) -> tuple[int, int]:
+    """Height and width as a player shows them, from the first frame alone."""
+    with opened(path) as stream:
+        return _shown_size(next(stream.container.decode(stream)), stream)
+
+
+def _shown_size(frame: Any, stream: Any) -> tuple[int, int]:
+    width = round(frame.width * (stream.sample_aspect_ratio or 1))
+    return _orientation(frame).size((frame.height, width))
 
 
 def is_grey(pixels: np.ndarray) -> bool:

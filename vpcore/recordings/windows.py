@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from vpcore.components import Batch, Dataset, Split, Window
+from vpcore.recordings.crops import Crop
 from vpcore.recordings.recording import Recording
 from vpcore.signals import Signal
 
@@ -20,9 +21,8 @@ BLOCKS = 20
 CROP_CANDIDATES = 6
 QUIET_WEIGHT = 0.02
 """How likely a crop without any change is, beside the liveliest of its rivals."""
-
-Region = tuple[slice, slice]
-
+MOST_REPEATS = 4
+"""With `jitters`, how much more often a short recording's clips are drawn, at most."""
 
 __all__ = ["Cut", "Cuts", "Recorded", "Recording", "mixed", "usable"]
 
@@ -58,6 +58,9 @@ class Recorded(Dataset):
     recordings: dict[Split, list[Recording]]
     covers_phases = True
     """Whether scored clips start at every phase of a cycle, even if they must overlap for it."""
+    jitters = False
+    """Whether training crops are `Crop.jittered`, and short recordings drawn more often. Only for
+    one stream of quantities on a grid, without actions."""
 
     def __init__(self, options: Any, facts: Mapping[str, Any]) -> None:
         super().__init__(options, facts)
@@ -85,13 +88,10 @@ class Recorded(Dataset):
 
     def cuts(self, split: Split, window: Window) -> Sequence[Cut]:
         """All clips of a split. Scored ones are mixed, so any first few are a fair sample."""
-        cuts = Cuts(
-            [
-                (recording, self.starts(split, recording, window))
-                for recording in self.recordings[split]
-            ]
-        )
-        return cuts if split == "train" else mixed(cuts)
+        starts = [(r, self.starts(split, r, window)) for r in self.recordings[split]]
+        if split != "train":
+            return mixed(Cuts(starts))
+        return Cuts(_evened(starts) if self.jitters else starts)
 
     def _cuts_and_block(self, split: Split, window: Window) -> tuple[Sequence[Cut], int]:
         """A split's clips, and the frames in one of its blocks of time."""
@@ -127,43 +127,47 @@ class Recorded(Dataset):
         if any(signal.kind == "points" for signal in self.streams.values()):
             return super().crops(indices, window, seeds)
         cuts, _ = self._cuts_and_block("train", window)
-        regions = [
-            self._region(cuts[index // self.views], window, np.random.default_rng(seed))
+        crops = [
+            self._crop(cuts[index // self.views], window, seed)
             for index, seed in zip(indices, seeds, strict=True)
         ]
-        return self._batch("train", indices, window, regions)
+        return self._batch("train", indices, window, crops)
 
-    def _region(self, cut: Cut, window: Window, random: np.random.Generator) -> Region:
+    def _crop(self, cut: Cut, window: Window, seed: int) -> Crop:
         """One of a few random places, by how much it changes within the context.
 
         A choice that looked at the future would teach a model that quiet places come to life.
         """
         name, signal = next(item for item in self.streams.items() if _is_grid(item[1]))
-        height, width = self.options.crop
-        room = np.subtract(signal.shape[-2:], (height, width)) + 1
-        regions = [
-            (slice(top, top + height), slice(left, left + width))
-            for top, left in random.integers(room, size=(CROP_CANDIDATES, 2)).tolist()
-        ]
+        grid, random = signal.shape[-2:], np.random.default_rng(seed)
+        crop = Crop(size=self.options.crop)
+        if self.jitters:
+            frames = cut.recording.times.stop - cut.start
+            crop = Crop.jittered(crop.size, grid, window.length, frames, seed)
+        corners = random.integers(grid - crop.extent + 1, size=(CROP_CANDIDATES, 2)).tolist()
+        crops = [attrs.evolve(crop, corner=tuple(corner)) for corner in corners]
         ends = cut, cut._replace(start=cut.start + window.context - 1)
         changes = []
-        for region in regions:
-            before, after = (self._read(end, name, 1, region).astype(float) for end in ends)
+        for candidate in crops:
+            before, after = (self._read(end, name, 1, candidate).astype(float) for end in ends)
             changes.append(np.nansum(np.abs(after - before)))
         weights = np.divide(changes, max(changes) or 1) + QUIET_WEIGHT
-        return regions[random.choice(len(regions), p=weights / weights.sum())]
+        return crops[random.choice(len(crops), p=weights / weights.sum())]
 
-    def _read(self, cut: Cut, stream: str, length: int, region: Region | None) -> np.ndarray:
+    def _read(self, cut: Cut, stream: str, length: int, crop: Crop | None) -> np.ndarray:
         signal, values = self.streams[stream], cut.recording.streams[stream]
-        index: tuple[int | slice, ...] = (cut.row, slice(cut.start, cut.start + length))
+        skip = crop.skip if crop else 1
+        index: tuple[int | slice, ...]
+        index = (cut.row, slice(cut.start, cut.start + (length - 1) * skip + 1))
         if signal.role == "static":
             index = (cut.row if values.shape[0] > 1 else 0, slice(0, 1))
-        if region and _is_grid(signal):
-            index += (slice(None), *region) if signal.is_map else region
-        return usable(np.asarray(values[index]), signal)
+        if not (crop and _is_grid(signal)):
+            return usable(np.asarray(values[index])[::skip], signal)
+        index += (slice(None), *crop.region) if signal.is_map else crop.region
+        return crop.view(usable(np.asarray(values[index])[::skip], signal))
 
     def _batch(
-        self, split: Split, indices: Sequence[int], window: Window, regions: Sequence[Region | None]
+        self, split: Split, indices: Sequence[int], window: Window, crops: Sequence[Crop | None]
     ) -> Batch:
         numbers, views = np.divmod(list(indices), self._views(split))
         known, block = self._cuts_and_block(split, window)
@@ -173,14 +177,14 @@ class Recorded(Dataset):
         for name, signal in self.streams.items():
             steps = 1 if signal.role == "static" else window.length
             clips = []
-            for cut, length, view, region in zip(cuts, lengths, views, regions, strict=True):
-                clip = self._read(cut, name, length, region)
+            for cut, length, view, crop in zip(cuts, lengths, views, crops, strict=True):
+                clip = self._read(cut, name, length, crop)
                 if len(clip) < steps:
                     clip = clip.take(range(steps), axis=0, mode="clip")
                 clips.append(self.viewed(name, clip, view) if view else clip)
             if len({clip.dtype for clip in clips}) > 1:
                 clips = [_as_floats(clip, signal) for clip in clips]
-            shape = (signal.resized(self.options.crop) if regions[0] else signal).shape
+            shape = (signal.resized(self.options.crop) if crops[0] else signal).shape
             streams[name] = torch.from_numpy(np.stack(clips)).expand(-1, -1, *shape)
         return Batch(
             streams,
@@ -195,6 +199,19 @@ class Recorded(Dataset):
 
 _LISTING = threading.RLock()
 """Not an attribute, which would keep data sets from being copied or pickled."""
+
+
+def _evened(
+    starts: Sequence[tuple[Recording, Sequence[int]]],
+) -> list[tuple[Recording, Sequence[int]]]:
+    """With short recordings repeated, so that a long one does not drown them out."""
+    longest = max((len(own) for _, own in starts), default=0)
+    return [
+        (recording, own)
+        for recording, own in starts
+        if own
+        for _ in range(min(MOST_REPEATS, round(longest / len(own))))
+    ]
 
 
 def _is_grid(signal: Signal) -> bool:

@@ -41,6 +41,12 @@ class Member:
         """Whether a sweep has named it, by its keys and its seed."""
         return bool(re.search(r"(^|,)seed=\d+$", self.name))
 
+    @property
+    def swept_spec(self) -> str:
+        """Its spec's name, if it is from a sweep of several."""
+        first = self.name.partition(",")[0]
+        return first if self.is_swept and "=" not in first else ""
+
 
 @attrs.frozen(eq=False)
 class Variant:
@@ -83,6 +89,8 @@ def group_runs(runs: Sequence[Run]) -> list[Variant]:
         groups, tables = [groups[i] for i in order], [tables[i] for i in order]
     columns = {".".join(path): _texts([_at(table, path) for table in tables]) for path in paths}
     keys = [{key: texts[i] for key, texts in columns.items()} for i in range(len(tables))]
+    if len({group[0].swept_spec for group in groups}) > 1:
+        keys = [{} for _ in groups]  # the names of a sweep's specs say more than their keys
     labels = [_label(group, own) for group, own in zip(groups, keys, strict=True)]
     return [
         Variant(i, label if labels.count(label) == 1 else group[0].name, keys[i], group)

@@ -183,6 +183,9 @@ def check_spec(
     graph = outline(spec, dataset.streams)
     _check_memory(graph)
     _check_metrics(spec, graph)
+    with at(spec.document.place("eval", "baselines")):
+        for name in spec.eval.baselines or ():
+            spec.plugins.load("baseline", name)
     summary = summarise(spec, graph) | {"clips": _count_clips(spec, dataset, graph)}
     if facts is None:
         for line in dataset.describe_splits():

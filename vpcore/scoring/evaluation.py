@@ -12,7 +12,7 @@ from vpcore.data import Clips, open_dataset
 from vpcore.devices import Hardware, ProcessGroup
 from vpcore.errors import UserError, at, some
 from vpcore.graph import Graph
-from vpcore.graph.sizes import resize_graph
+from vpcore.graph.sizes import zoom_graph
 from vpcore.progress import progress, say
 from vpcore.runs import Run
 from vpcore.runs.folder import differences, flattened
@@ -82,7 +82,7 @@ def at_size_of(dataset: Dataset, graph: Graph, spec: Spec) -> Graph:
             fps=now.fps,
             cycle=now.cycle,
         )
-    return graph if streams == graph.data_streams else resize_graph(graph, spec, streams)
+    return graph if streams == graph.data_streams else zoom_graph(graph, spec, streams)
 
 
 @attrs.frozen

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 import attrs
 
-from vpcore.bounds import Bounds, Count, Fraction, Natural, Positive, Weight
+from vpcore.bounds import Bounds, Count, Fraction, Natural, Positive, Side, Weight
 
 Steps = Annotated[int, Bounds(1, 10**9)]
 Momentum = Annotated[float, Bounds(0, 0.999999)]
@@ -189,6 +189,9 @@ class EvalOptions:
     """Decides the latent noise."""
     weights: Literal["best", "last"] = "best"
     """Which weights `eval`, `predict` and `export` use."""
+    longest_side: Side = 512
+    """Pixels, up to which `predict` keeps the detail of footage that is larger than `data.size`.
+    Only for a model that works at any resolution, as `video-small` does."""
     posterior: bool = False
     """Also score the posterior's rollout, which has seen the future."""
     milliseconds: tuple[Count, ...] = ()

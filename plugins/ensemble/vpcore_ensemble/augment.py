@@ -10,6 +10,7 @@ from torch import Tensor
 
 from vpcore.components import Batch, Callback, Training
 from vpcore.signals import Signal, Variable
+from vpcore_ensemble.resampling import reduced, resize
 
 GAIN_SIGMA = 0.8
 """Of the logarithm of a clip's factor."""
@@ -33,6 +34,9 @@ class AugmentFields(Callback):
         rescale: bool = True
         """Scale amounts such as rain, and raise them to a power. Only if every variable has a
         logarithm and no ceiling."""
+        terrain: bool = True
+        """Multiply half of the clips of amounts by a random pattern that stays in place, as hills
+        or a blocked beam would. Not with static maps."""
 
     def __init__(self, options: Options, training: Training) -> None:
         super().__init__(options, training)
@@ -44,11 +48,11 @@ class AugmentFields(Callback):
         field = observed[0]
         is_free = len(observed) == 1 and field.kind == "image"
         is_free = is_free and all(s.role == "static" and s.is_map for s in inputs)
-        amounts = is_free and bool(field.variables)
-        amounts = amounts and all(v.knee and v.ceiling is None for v in field.variables)
+        amounts = is_free and field.holds_amounts
         self.turns = options.turn and is_free and field.channels == 1 and training.context > 1
         self.transposes = all(s.shape[1] == s.shape[2] for s in self.streams.values() if s.is_map)
         self.rescales = options.rescale and amounts
+        self.adds_terrain = options.terrain and amounts and not inputs
 
     def on_batch(self, batch: Batch, seeds: Sequence[int]) -> Batch:
         streams = {}
@@ -73,7 +77,16 @@ class AugmentFields(Callback):
             )
             channels = zip(clip.unbind(1), signal.variables, strict=True)
             clip = torch.stack([gain * _raised(x, v, power) for x, v in channels], dim=1)
+        if self.adds_terrain and draws.random() < 0.5:
+            clip = clip * (draws.random() * _pattern(clip, draws)).exp()
         return clip
+
+
+def _pattern(clip: Tensor, draws: random.Random) -> Tensor:
+    """A smooth random map of a clip's size, with a deviation of about 1."""
+    cells = reduced(clip.shape[-2:], draws.randint(5, 24))
+    white = torch.randn(cells, generator=torch.Generator().manual_seed(draws.getrandbits(63)))
+    return 2 * resize(white.to(clip.device), clip.shape[-2:], 0.6)
 
 
 def _raised(values: Tensor, variable: Variable, power: float) -> Tensor:

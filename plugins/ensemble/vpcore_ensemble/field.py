@@ -1,7 +1,7 @@
 """An ensemble for gridded quantities: the last frame is carried along, and fades into noise."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import attrs
@@ -36,8 +36,10 @@ WINDOWS = ((8.0, 1.0), (32.0, 0.3), (300.0, 0.03))
 LEVELS = (8, 8, 4, 4, 4)
 CARRIED = 12
 """Features that travel with the flow."""
-STATISTICS = 8
-"""Maps for each channel from `_persistence`."""
+STATISTICS = 18
+"""Maps for each channel: from `_persistence`, the last frame at each of `BLURS`, and its swing."""
+BLURS = (2, 6, 16)
+"""Sigmas in cells of the frames."""
 
 
 class Distribution(NamedTuple):
@@ -64,7 +66,7 @@ class AdvectionEnsemble(DirectPredictor):
     class Options:
         widths: tuple[Count, ...] = (24, 32, 48)
         """The U-Net's channels at a quarter of the frames' size, at an eighth, and so on."""
-        step_width: Count = 32
+        step_width: Count = 48
         """The channels of the layers that run for each step."""
 
     def __init__(self, options: Options, site: Site) -> None:
@@ -85,7 +87,7 @@ class AdvectionEnsemble(DirectPredictor):
         self.to_carried = nn.Conv2d(width, CARRIED, 1)
         self.to_fixed = nn.Conv2d(width, hidden, 1)
         self.from_statistics = nn.Conv2d(STATISTICS * channels, hidden, 1)
-        self.step_in = nn.Conv2d(CARRIED + 5 * channels + 1, hidden, 1)
+        self.step_in = nn.Conv2d(CARRIED + 8 * channels + 1, hidden, 1)
         self.from_lead = nn.Sequential(
             nn.Linear(3, hidden), nn.SiLU(), nn.Linear(hidden, 2 * hidden)
         )
@@ -116,13 +118,16 @@ class AdvectionEnsemble(DirectPredictor):
         flows = resize(trajectories(shrink(velocity, 2), steps), cells)
 
         last, mean = frames[:, -1], frames.mean(1, keepdim=True)
-        blurred = [resize(last, cells, sigma) for sigma in (2, 6, 16)]
+        blurred = [resize(last, cells, sigma) for sigma in BLURS]
         coarse = warp(torch.cat(blurred, dim=1), flows)
         inside = warp(shrink(covered, CELL), flows.detach(), "zeros")
         mix = self._mix(frames - mean, steps)
         coarse_mix = shrink(mix, CELL)
         distance = (flows.detach().square().sum(2, keepdim=True) * size[0] * size[1] + 1).sqrt()
-        carried = warp(self.to_carried(x), flows.detach(), "zeros")
+        carried = torch.cat([self.to_carried(x), _peakedness(last, blurred)], dim=1)
+        carried = warp(carried, flows.detach(), "zeros")
+        swing = 4 * shrink((frames - mean).abs().mean(1), CELL)
+        statistics = torch.cat([statistics, *blurred, swing], dim=1)
         outputs = self._each_step(
             torch.cat([carried, inside, coarse, coarse_mix, distance / 30], dim=2),
             self.to_fixed(x) + self.from_statistics(channels_last(statistics)),
@@ -149,8 +154,8 @@ class AdvectionEnsemble(DirectPredictor):
         noise: Mapping[str, Tensor] = more["noise"]
         # What flows in from outside needs noise too. A mirror gives that without streaks.
         z = warp_each(self.noise(noise, steps), flows, "reflection")
-        z = 5 * (z / 5).tanh()  # undoing a logarithm would make a far tail enormous
-        z = resize(lower, z.shape[-2:]) * z + resize(upper - lower, z.shape[-2:]) * z.relu()
+        high = 3 * (z.relu() / 3).tanh()  # undoing a logarithm would make a far tail enormous
+        z = resize(lower, z.shape[-2:]) * z.clamp(max=0) + resize(upper, z.shape[-2:]) * high
         sample = median + resize(z, median.shape[-2:])
         if any(map(math.isfinite, self.floors)):
             sample = sample.clamp_min(_by_channel(self.floors, sample))
@@ -230,13 +235,21 @@ def _describe(frames: Tensor, covered: Tensor, velocity: Tensor) -> tuple[Tensor
     inputs = torch.cat(
         [last, changes, frames[:, :-1] - last, covered[:, None], known[:, :1]], dim=1
     )
-    return inputs.flatten(1, 2), _persistence(aligned, known[:, :1])
+    return inputs.flatten(1, 2), _persistence(aligned, recent, known[:, :1])
 
 
-def _persistence(aligned: Tensor, known: Tensor) -> Tensor:
-    """How fast each of three scales has changed along the flow, and how strong two of them are.
+def _peakedness(frame: Tensor, blurred: Sequence[Tensor]) -> Tensor:
+    """By how much a soft maximum of each neighbourhood lies above its mean."""
+    cells, amounts = blurred[0].shape[-2:], frame.clamp(-10, 10).exp()
+    peaks = [resize(amounts, cells, sigma).log() for sigma in BLURS]
+    return 2 * (torch.cat(peaks, dim=1) - torch.cat(list(blurred), dim=1))
 
-    These tell showers from steady rain, in weather that training has not shown.
+
+def _persistence(aligned: Tensor, in_place: Tensor, known: Tensor) -> Tensor:
+    """How fast each of three scales has changed, along the flow and in place, and their strength.
+
+    These tell showers from steady rain, and what drifts from what clings to a hill, in weather
+    that training has not shown.
     """
     cells = reduced(aligned.shape[-2:], 2)
 
@@ -244,11 +257,17 @@ def _persistence(aligned: Tensor, known: Tensor) -> Tensor:
         x = shrink(x, 4)
         return resize(x, cells, 3) + 0.3 * x.mean((-2, -1), keepdim=True) + 1e-5
 
-    previous = aligned[:, max(0, aligned.shape[1] - 2)]
-    frames = torch.stack([aligned[:, -1], previous, aligned[:, 0]], dim=1)
-    near, middle, wide = (blur(frames, sigma) for sigma in (1.5, 4, 12))
-    bands = torch.stack([frames - near, near - middle, middle - wide], dim=2) * known[:, :, None]
-    last, earlier = bands[:, :1], bands[:, 1:]
-    power = local_mean(last.square() + earlier.square())
-    change = (local_mean((last - earlier).square()) / power).log().flatten(1, 3)
-    return torch.cat([(change + 2) / 1.5, (power[:, 0, ::2].log().flatten(1, 2) + 4) / 3], dim=1)
+    def bands(frames: Tensor) -> list[Tensor]:
+        """Of the last frame, and of the one before it and the first."""
+        previous = frames[:, max(0, frames.shape[1] - 2)]
+        frames = torch.stack([frames[:, -1], previous, frames[:, 0]], dim=1)
+        near, middle, wide = (blur(frames, sigma) for sigma in (1.5, 4, 12))
+        found = torch.stack([frames - near, near - middle, middle - wide], dim=2)
+        return list((found * known[:, :, None]).split([1, 2], dim=1))
+
+    last, earlier = bands(aligned)
+    power = local_mean(last.square() + earlier.square()).log()
+    change = local_mean((last - earlier).square()).log()
+    change_in_place = local_mean((last - bands(in_place)[1]).square()).log()
+    ratios = torch.cat([(change - power + 2) / 1.5, change_in_place - change], dim=1)
+    return torch.cat([ratios.flatten(1, 3), (power[:, 0, ::2].flatten(1, 2) + 4) / 3], dim=1)

@@ -29,6 +29,26 @@ class Scene(NamedTuple):
     """1 where anything may be lifted off the background, and 0 far from any movement."""
     mobility: Tensor
     """For each cell, from 0 to 1. It ends within `reach`, so that what moves is never torn off."""
+    plain: Tensor
+    """The background without its texture."""
+    sources: Tensor
+    """`[batch, 4, 1, ...]`: the share of the background that each of `_some_frames` gives."""
+
+    def background_of(self, frames: Tensor) -> Tensor:
+        """The background at the size of these frames, which show the same scene."""
+        size = frames.shape[-2:]
+        if size == self.background.shape[-2:]:
+            return self.background
+        return _mixed(frames, resize(self.sources, size), resize(self.plain, size))
+
+
+def _some_frames(frames: Tensor) -> Tensor:
+    count = frames.shape[1]
+    return torch.stack([frames[:, index] for index in (0, count // 3, 2 * count // 3, -1)], dim=1)
+
+
+def _mixed(frames: Tensor, sources: Tensor, plain: Tensor) -> Tensor:
+    return (sources * _some_frames(frames)).sum(1) + (1 - sources.sum(1)) * plain
 
 
 def _distance(frames: Tensor, other: Tensor) -> Tensor:
@@ -37,22 +57,25 @@ def _distance(frames: Tensor, other: Tensor) -> Tensor:
 
 def separate(frames: Tensor, halved: Tensor) -> Scene:
     """From the context, `[batch, time, channels, height, width]`, and the same at half the size."""
-    size, count = frames.shape[-2:], frames.shape[1]
+    size = frames.shape[-2:]
     change = _distance(halved[:, -4:], halved[:, -1:]).sum(1) / 3
     activity = resize(change / (change + CHANGE**2), reduced(size, CELL), 5)
     plain = resize(_plain_background(halved, activity), size)
 
     # Where a frame agrees with the plain background, it gives the true one, with its texture.
-    seen = torch.stack([frames[:, index] for index in (0, count // 3, 2 * count // 3, -1)], dim=1)
-    weights = (-blur(_distance(seen, plain[:, None]), 1.5) / CHANGE**2).clamp(min=-30).exp()
+    distances = blur(_distance(_some_frames(frames), plain[:, None]), 1.5)
+    weights = (-distances / CHANGE**2).clamp(min=-30).exp()
     weights = torch.cat([weights[:, :-1], 4 * weights[:, -1:]], dim=1)
-    background = ((weights * seen).sum(1) + 0.05 * plain) / (weights.sum(1) + 0.05)
+    sources = weights / (weights.sum(1, keepdim=True) + 0.05)
+    background = _mixed(frames, sources, plain)
     contrast = blur(_distance(frames[:, -1], background), 1) / CONTRAST**2
     return Scene(
         background=background,
         stands_out=1 - (-contrast.clamp(max=30)).exp(),
         reach=resize((blur(activity, 2) / 0.01).clamp(max=1), size),
         mobility=1 - (-(activity / 0.03).square().clamp(max=30)).exp(),
+        plain=plain,
+        sources=sources,
     )
 
 

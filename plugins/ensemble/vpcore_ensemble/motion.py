@@ -1,4 +1,4 @@
-"""A first estimate of motion, which the networks only have to correct."""
+"""Flows: a first estimate, which the networks only have to correct, and following them."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from vpcore_ensemble.resampling import SMOOTH, per_side, reduced, resize, warp
+from vpcore_ensemble.resampling import SMOOTH, blur, per_side, reduced, resize, splat, warp
 
 CELL = 4
 """Flows and networks work on cells of this many pixels a side."""
@@ -78,3 +78,16 @@ def trajectories(velocity: Tensor, steps: int) -> Tensor:
     for _ in range(steps - 1):
         flows.append(flows[-1] + warp(velocity, flows[-1][:, None])[:, 0])
     return torch.stack(flows, dim=1)
+
+
+def inverted(flows: Tensor, weight: Tensor) -> Tensor:
+    """From how many pixels each cell goes, to how far what arrives in each cell has come.
+
+    Moving the flow forward, and not the pixels, leaves no cracks where a thing stretches.
+    `flows` is `[batch, steps, 2, *cells]`, and `weight` `[batch, 1, *cells]`.
+    """
+    weight = weight[:, None].expand(-1, flows.shape[1], -1, -1, -1).flatten(0, 1)
+    flat = flows.flatten(0, 1)
+    sums = splat(torch.cat([weight * flat, weight], dim=1), flat / CELL)
+    total, arrived = (blur(sums, 0.6) + 0.03 * blur(sums, 2))[..., 1:-1, 1:-1].split([2, 1], dim=1)
+    return (total / (arrived + 1e-6)).unflatten(0, flows.shape[:2])

@@ -34,7 +34,8 @@ class BandNoise(nn.Module):
         with without_autocast(self.spectrum):
             bands = [self._enlarged(noise[name]).unflatten(1, (-1, KNOTS)) for name in self.signals]
             fields = self._weights(steps) @ torch.cat(bands, dim=2).flatten(3)
-        return fields.unflatten(3, self.size).transpose(1, 2)
+        fields = fields.unflatten(3, self.size).transpose(1, 2)
+        return _antithetic(fields) if self.training else fields
 
     def _enlarged(self, white: Tensor) -> Tensor:
         if white.shape[-2:] == self.size:
@@ -53,3 +54,12 @@ class BandNoise(nn.Module):
         distances = leads * (KNOTS - 1) - (count_to(KNOTS, leads) - 1)
         knots = functional.normalize((-distances.square()).exp(), dim=1)
         return (bands[..., None] * knots[:, None]).flatten(2)
+
+
+def _antithetic(fields: Tensor) -> Tensor:
+    """With steps negated and turned by turns.
+
+    A loss takes each step alone, so this leaves its mean as it is, and steadies its gradient.
+    """
+    steps = [(-1) ** time * x for time, x in enumerate(fields.unbind(1))]
+    return torch.stack([x.flip(-2, -1) if time % 4 > 1 else x for time, x in enumerate(steps)], 1)

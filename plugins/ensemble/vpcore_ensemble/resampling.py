@@ -61,6 +61,23 @@ def shrink(x: Tensor, factor: int) -> Tensor:
     return resize(x, reduced(x.shape[-2:], factor), factor / 2)
 
 
+def area_means(x: Tensor, size: Sequence[int]) -> Tensor:
+    """Frames `[batch, time, channels, ...]` at a size that is the same or smaller."""
+    if tuple(x.shape[-2:]) == tuple(size):
+        return x
+    return functional.interpolate(x.flatten(0, 1), size, mode="area").unflatten(0, x.shape[:2])
+
+
+def enlarged(x: Tensor, size: Sequence[int]) -> Tensor:
+    """A map at a size that is the same or larger."""
+    return x if tuple(x.shape[-2:]) == tuple(size) else resize(x, size)
+
+
+def local_means(x: Tensor, weight: Tensor, sigma: float, size: Sequence[int]) -> Tensor:
+    """As `resize`, with a positive weight for each cell."""
+    return resize(x * weight, size, sigma) / resize(weight, size, sigma)
+
+
 def count_to(last: int, like: Tensor) -> Tensor:
     """1, 2, ... `last`, in the type and on the device of a tensor."""
     return torch.arange(1, last + 1, dtype=like.dtype, device=like.device)

@@ -17,31 +17,27 @@ CARRIED = 8
 class Retouch(nn.Module):
     """Two small convolutions for each step, which see where the foreground has arrived."""
 
-    def __init__(self, inputs: int, width: int, channels: int, horizon: int) -> None:
+    def __init__(self, inputs: int, width: int, horizon: int) -> None:
         super().__init__()
         self.to_carried = nn.Conv2d(inputs, CARRIED, 1)
         self.from_carried = nn.Conv2d(CARRIED + 1, width, 1)
-        self.from_fixed = nn.Conv2d(inputs, width, 1)
         self.of_step = nn.Parameter(torch.zeros(horizon * width))
         self.mix = nn.Conv2d(width, width, 3, padding=1)
-        self.out_proj = small_init_conv(width, 4 * (1 + channels), kernel=3)
+        self.out_proj = small_init_conv(width, 4, kernel=3)
 
-    def forward(
-        self, moving: Tensor, fixed: Tensor, flows: Tensor, size: Sequence[int]
-    ) -> tuple[Tensor, Tensor]:
-        """How much of the foreground to erase, and a colour to add: `[batch, steps, ..., *size]`.
+    def forward(self, features: Tensor, flows: Tensor, size: Sequence[int]) -> Tensor:
+        """Brightness to add, `[batch, steps, 1, *size]`. A learnt colour would tint other scenes.
 
-        `moving` and `fixed` are features of the last frame, and `flows` are `per_side`.
+        `features` are of the last frame, and `flows` are `per_side`.
         """
         batch, steps = flows.shape[:2]
         # The channel of ones shows what has come from outside the frame.
-        carried = functional.pad(self.to_carried(moving), (0, 0, 0, 0, 0, 1), value=1)
+        carried = functional.pad(self.to_carried(features), (0, 0, 0, 0, 0, 1), value=1)
         x = self.from_carried(channels_last(warp(carried, flows, "zeros").flatten(0, 1)))
         of_step = self.of_step.view(-1, x.shape[1], 1, 1)[:steps].to(x.dtype)
-        x = x.unflatten(0, (batch, steps)) + self.from_fixed(fixed)[:, None] + of_step
+        x = x.unflatten(0, (batch, steps)) + of_step
         x = channels_last(x.flatten(0, 1))
         x = self.out_proj(x + functional.silu(self.mix(functional.silu(x))))
-        # This blur removes the checkerboard that the shuffle could paint.
         x = functional.pixel_shuffle(x, 2).contiguous().unflatten(0, (batch, steps))
-        erase, paint = x.split([1, x.shape[2] - 1], dim=2)
-        return resize((4 * erase - 4).sigmoid(), size, 0.8), resize(0.3 * paint, size, 0.8)
+        # This blur removes the checkerboard that the shuffle could paint.
+        return resize(0.3 * x, size, 0.8)

@@ -42,7 +42,7 @@ def _over_known(values: Tensor, known: Tensor) -> Score:
 
 
 class MultiscaleCrps(EnsembleMetric):
-    """The fair CRPS of cells, of means over blocks, and of differences between neighbours.
+    """The fair CRPS of cells, of means over blocks, and of differences between nearby cells.
 
     Each variable is scored as a model sees it, so the result has no unit. One that has a logarithm
     is also scored without it. As a loss, it needs `loss_units = "data"` for that.
@@ -55,15 +55,12 @@ class MultiscaleCrps(EnsembleMetric):
         structure: Weight = 0.3
         """The factor of the terms for blocks of 4 and 16 cells a side, and for differences."""
         amounts: Weight = 0.2
-        """The factor of the term without the logarithm, relative to the forecast's mean."""
+        """The factor of the term without the logarithm, relative to the first step's mean."""
 
     def score_ensemble(self, samples: Tensor, target: Tensor) -> Score:
         errors, known = _errors(self._scaled(samples), self._scaled(target))
-        blocks, rows, known_rows = (
-            _block_means(errors),
-            errors[..., ::BLOCK, :],
-            known[..., ::BLOCK, :],
-        )
+        blocks = _block_means(errors)
+        rows, known_rows = (x[..., ::BLOCK, ::2] for x in (errors, known))
         steps = rows.diff(dim=-1) * known_rows[..., 1:] * known_rows[..., :-1]
         parts = (blocks, _block_means(blocks), steps, blocks.diff(dim=-2))
         values = _crps(errors) + self.options.structure * torch.stack([*map(_crps, parts)]).sum(0)
@@ -71,8 +68,9 @@ class MultiscaleCrps(EnsembleMetric):
         for index, variable in enumerate(self.signal.variables):
             if variable.knee and self.options.amounts:
                 own, truth = samples.narrow(3, index, 1), target.narrow(2, index, 1)
-                # A weight that depended on the truth would reward forecasts that are too low.
-                usual = variable.knee + own.detach().abs().mean((0, 3, 4, 5))
+                # A weight that depended on the truth would reward forecasts that are too low, and
+                # one on the samples' noise those that are too high. The first step has least noise.
+                usual = variable.knee + own[:, :, :1].detach().abs().mean((0, 3, 4, 5))
                 total = total + self.options.amounts * _crps(_errors(own, truth)[0])[..., 0] / usual
         return _over_known(total / values.shape[2], known)
 
@@ -101,16 +99,27 @@ class FrameEnergy(EnsembleMetric):
         spread: Fraction = 1.0
         """The factor of the distance between samples. Under 1, as a loss, it keeps samples nearer
         to the likeliest future than the truth is."""
+        coarse: Weight = 0.0
+        """The factor of the same score on means over blocks of 4 and 16 pixels a side. In a loss,
+        these pull on a thing that has landed too far from its place to touch it."""
 
     def score_ensemble(self, samples: Tensor, target: Tensor) -> Score:
         errors, known = _errors(samples, target)
         share = known.mean((2, 3, 4))
+        values = self._energy(errors, share)
+        if self.options.coarse:
+            for _ in range(2):
+                errors = _block_means(errors)
+                values = values + self.options.coarse * self._energy(errors, share)
+        return Score(values, share)
+
+    def _energy(self, errors: Tensor, share: Tensor) -> Tensor:
         # The floor keeps the root's slope finite where two frames are the same.
         floor = 1e-8 * self.signal.peak**2
 
         def rms(x: Tensor) -> Tensor:
             return (x.square().mean((3, 4, 5)) / share.clamp(min=1e-12) + floor).sqrt().mean(0)
 
-        if len(samples) == 1:
-            return Score(rms(errors), share)
-        return Score(rms(errors) - self.options.spread / 2 * rms(_pairs(errors)), share)
+        if len(errors) == 1:
+            return rms(errors)
+        return rms(errors) - self.options.spread / 2 * rms(_pairs(errors))

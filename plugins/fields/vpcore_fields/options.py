@@ -34,6 +34,9 @@ class FieldOptions(DataOptions):
     missing: bool | float = False
     """Whether values can be missing, as NaN or infinity; or a number that also marks them.
     Losses and scores leave them out. What a file itself marks as missing needs no key."""
+    jitter: bool = False
+    """Whether training crops also drift, or take every second cell or frame, and short recordings
+    are drawn more often. Only for amounts such as rain, without inputs other than the calendar."""
     transform: dict[str, Literal["log", "none"]] = attrs.field(factory=dict, hash=False)
     """By variable: whether the model sees its logarithm. By default, if it is skewed as rain is."""
     floor: dict[str, float | Literal[False]] = attrs.field(factory=dict, hash=False)

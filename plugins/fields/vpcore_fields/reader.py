@@ -187,6 +187,8 @@ class FieldReader(Reader):
                 origin=signal.origin,
                 missing=self._missing(stream, declared),
             )
+        is_alone = len(self.streams) == 1
+        self.jitters = self.options.jitter and is_alone and signal.holds_amounts
         if self.options.cycles:
             if not all(timeline and timeline.calendar for timeline in timelines):
                 raise UserError("data.cycles needs dates, and the data has none. Remove the key.")

@@ -195,7 +195,6 @@ class Videos(Reader):
         footage = footage_at(source, options.time_format, gaps=options.gaps)
         if not options.fps:  # the run then has its rate from the dates in its images' names
             _check_step(footage, signal.fps)
-        signal = signal.resized(options.size) if options.size else signal
         values, skipped = read_end(footage, signal, frames, gaps=options.gaps)
         if signal.variables and values.dtype == np.uint8:
             raise UserError(f"{source} has 8 bits, and the run was trained on more. Give it those.")

@@ -14,6 +14,7 @@ from vpcore import UserError
 from vpcore.bounds import Bounds, Side, Weight
 from vpcore.components import Batch, DataOptions, Dataset, Split, Window
 from vpcore.media.arrays import sequences_in
+from vpcore.recordings.crops import block_sums
 from vpcore.signals import Signal
 from vpcore_datasets.generated.bouncing import SIZES, Course, generators, placed
 from vpcore_datasets.generated.digits import SIDE, read_digits
@@ -35,6 +36,8 @@ class MovingMnist(Dataset):
         """The folder of MNIST's files. Without it, torchvision downloads them."""
         size: tuple[Side, Side] = (64, 64)
         """Height and width."""
+        downsample: Literal[1, 2, 4] = 1
+        """Average blocks of this many pixels a side, for smaller frames of the same scenes."""
         digits: Annotated[int, Bounds(1, 16)] = 2
         """How many digits."""
         channels: Literal[1, 3] = 1
@@ -55,12 +58,16 @@ class MovingMnist(Dataset):
             raise UserError(
                 f"size is {list(options.size)}, but the digits need {SIDE + 8} pixels a side"
             )
-        self.room = np.array(options.size[::-1]) - SIDE
-        self.streams = {"video": Signal(kind="image", shape=(options.channels, *options.size))}
-        if not options.test_file:
-            self.streams["centers"] = Signal(
-                kind="points", shape=(options.digits, 2), canvas=options.size
+        if any(side % options.downsample for side in options.size):
+            raise UserError(
+                f"size is {list(options.size)}, which downsample = {options.downsample} does not "
+                "divide"
             )
+        self.room = np.array(options.size[::-1]) - SIDE
+        size = (options.size[0] // options.downsample, options.size[1] // options.downsample)
+        self.streams = {"video": Signal(kind="image", shape=(options.channels, *size))}
+        if not options.test_file:
+            self.streams["centers"] = Signal(kind="points", shape=(options.digits, 2), canvas=size)
         self._drawn: list[np.ndarray] = []
 
     @cached_property
@@ -92,7 +99,7 @@ class MovingMnist(Dataset):
         return SIZES[split]
 
     def batch(self, split: Split, indices: Sequence[int], window: Window) -> Batch:
-        streams = {}
+        streams, factor = {}, self.options.downsample
         if split == "test" and self.options.test_file:
             frames = self._test_clips[: window.length, list(indices)].swapaxes(0, 1)
         else:
@@ -102,7 +109,10 @@ class MovingMnist(Dataset):
             for index in range(self.options.digits):
                 layer = placed(digits[chosen[:, index]], corners[:, :, index], self.options.size)
                 frames += np.minimum(layer, ~frames, out=layer)  # a sum that stops at 255
-            streams["centers"] = torch.from_numpy(corners + SIDE // 2).float()
+            streams["centers"] = torch.from_numpy(corners + SIDE // 2).float() / factor
+        if factor > 1:
+            sums = block_sums(frames.astype(np.uint16), factor)
+            frames = ((sums + factor**2 // 2) // factor**2).astype(np.uint8)
         streams["video"] = torch.from_numpy(frames)[:, :, None].expand(
             -1, -1, self.options.channels, -1, -1
         )
