@@ -20,9 +20,13 @@ from vpcore.errors import printable
 
 SECONDS_BETWEEN_LINES = 30
 
-console = Console(
-    stderr=True, markup=False, highlight=False, quiet=os.environ.get("RANK", "0") != "0"
-)
+
+def is_main_process() -> bool:
+    """False in the further processes of `torchrun`, which print nothing."""
+    return os.environ.get("RANK", "0") == "0"
+
+
+console = Console(stderr=True, markup=False, highlight=False, quiet=not is_main_process())
 
 
 def say(message: str) -> None:

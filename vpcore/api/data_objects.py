@@ -14,13 +14,13 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-import torch
 from numpy.lib import format as npy
 from torch.utils.data import Dataset, IterableDataset
 
 from vpcore.atomic import writing
 from vpcore.discovery import Plugins
 from vpcore.errors import UserError, at
+from vpcore.media.clips import as_array
 from vpcore.recordings.cache import cache_folder
 from vpcore.recordings.splitting import SPLITS
 
@@ -138,7 +138,7 @@ def _clip(item: Any) -> np.ndarray:
     parts = item.values() if isinstance(item, Mapping) else item
     if not isinstance(item, Mapping | tuple | list):
         parts = [item]
-    found = [_array(part) for part in parts if getattr(part, "ndim", 0) >= 3]
+    found = [as_array(part) for part in parts if getattr(part, "ndim", 0) >= 3]
     is_pair = len(found) == 2 and isinstance(item, tuple | list)
     if is_pair and found[0].shape[1:] == found[1].shape[1:]:
         return np.concatenate(found)
@@ -148,15 +148,6 @@ def _clip(item: Any) -> np.ndarray:
             "time first, or a pair of a context and its future."
         )
     return found[0]
-
-
-def _array(values: Any) -> np.ndarray:
-    if isinstance(values, torch.Tensor):
-        values = values.detach().cpu()
-        values = values.float() if values.dtype == torch.bfloat16 else values
-    if isinstance(values, np.ma.MaskedArray):
-        return np.ma.filled(values.astype(np.result_type(values.dtype, np.float32)), np.nan)
-    return np.asarray(values)
 
 
 def _digest(folder: Path) -> str:

@@ -68,7 +68,8 @@ def command(
     model = vpcore.load(run, **options)
     writer = choose_writer(output, keys, model.spec.plugins)
     outputs.check_output(output, "forecast", [clip, *files.values()])
-    if (data := model.spec.data.options.path) and data.is_file():
+    data = model.spec.data.options.path
+    if data and data.is_file():
         outputs.check_output(output, "forecast", [data])
     forecast = model.predict(clip, horizon, samples, seed, inputs=files)
     if samples > 1 and not model.model.stochastic:

@@ -1,7 +1,6 @@
 """Options and output that several commands have."""
 
 import json
-import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import click
 
 from vpcore.errors import printable
-from vpcore.progress import echo
+from vpcore.progress import echo, is_main_process
 
 set_option = click.option(
     "--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Override a key of the spec."
@@ -33,17 +32,21 @@ def print_json(value: Any) -> None:
 
 
 def print_table(
-    header: Sequence[str], rows: Iterable[Sequence[str]], numbers_from: int = 99
+    header: Sequence[str], rows: Iterable[Sequence[str]], numbers_from: int | None = None
 ) -> None:
-    """Print a table. Into a file or a pipe, no cell is folded."""
+    """Print a table, whose columns from `numbers_from` on are set to the right.
+
+    Into a file or a pipe, no cell is folded.
+    """
     from rich import box
     from rich.console import Console
     from rich.table import Table
 
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     for index, title in enumerate(header):
+        is_number = numbers_from is not None and index >= numbers_from
         table.add_column(
-            printable(title), justify="right" if index >= numbers_from else "left", overflow="fold"
+            printable(title), justify="right" if is_number else "left", overflow="fold"
         )
     for row in rows:
         table.add_row(*map(printable, row))
@@ -65,7 +68,7 @@ def print_result(result: Mapping[str, Any], *, as_json: bool, as_csv: bool) -> N
     """Print a result in the form that was asked for, from the main process alone."""
     from vpcore.scoring import tables
 
-    if os.environ.get("RANK", "0") != "0":
+    if not is_main_process():
         return
     if as_csv:
         echo(tables.as_csv(result), end="")

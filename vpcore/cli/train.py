@@ -1,13 +1,12 @@
 """`vpcore train`."""
 
-import os
 from typing import Any
 
 import click
 
 import vpcore
 from vpcore.cli.shared import plugin_option, print_scores, run_option, set_option
-from vpcore.progress import echo
+from vpcore.progress import echo, is_main_process
 
 
 @click.command("train")
@@ -24,7 +23,7 @@ def command(source: str | None, quiet: bool, **options: Any) -> None:
 
     keep_freed_memory()
     run = vpcore.train(source, **options)
-    if quiet or os.environ.get("RANK", "0") != "0":
+    if quiet or not is_main_process():
         return
     wanted = ("val", run.code_changes())
     results = stored_results(run)

@@ -14,7 +14,13 @@ from vpcore.components.metrics import (
     masked_mean,
     row_weights,
 )
-from vpcore.components.predictors import DirectPredictor, Predictor, RecurrentPredictor, State
+from vpcore.components.predictors import (
+    DirectPredictor,
+    Predictor,
+    RecurrentPredictor,
+    SkimmingPredictor,
+    State,
+)
 from vpcore.components.scored import Scored
 from vpcore.components.stateless import Encoder, Head, Loss, Stage
 from vpcore.components.training import Callback, Optimizer, ParameterGroups, Training
@@ -47,6 +53,7 @@ __all__ = [
     "Score",
     "Scored",
     "Site",
+    "SkimmingPredictor",
     "Split",
     "Stage",
     "State",

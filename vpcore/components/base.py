@@ -18,10 +18,11 @@ class _NoOptions:
 class Component:
     """Anything that a spec can `use`.
 
-    Its keys in the spec are the fields of its nested `Options`, a frozen attrs class.
+    Its keys in the spec are the fields of its nested `Options`, a frozen attrs class. To have
+    them type-checked, a subclass declares `options: Options`.
     """
 
-    Options: Any = _NoOptions
+    Options: ClassVar[type] = _NoOptions
 
 
 @attrs.frozen(kw_only=True)

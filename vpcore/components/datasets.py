@@ -109,7 +109,7 @@ class Survey:
 class Dataset(Component, ABC):
     """Built as `Class(options, facts)`; `__init__` sets `streams`."""
 
-    Options: Any = DataOptions
+    Options: ClassVar[type[DataOptions]] = DataOptions
     honours: ClassVar[frozenset[str]] = frozenset()
     """Which of `path`, `size`, `fps`, `layout` and `range` it reads. The others are refused."""
 
@@ -126,7 +126,7 @@ class Dataset(Component, ABC):
     unseen: Sequence[str] = ()
     """The names of recordings in use whose contents the given `facts` did not know."""
 
-    def __init__(self, options: Any, facts: Mapping[str, Any]) -> None:
+    def __init__(self, options: DataOptions, facts: Mapping[str, Any]) -> None:
         self.options = options
         self.facts = dict(facts)
         """JSON values that must outlive the data, such as which file is in which split.
@@ -145,6 +145,12 @@ class Dataset(Component, ABC):
     def batch(self, split: Split, indices: Sequence[int], window: Window) -> Batch:
         """These clips. Each depends on its index alone; the core does the shuffling."""
 
+    @property
+    def crop_size(self) -> tuple[int, int]:
+        """`options.crop`, which is set whenever the core asks for `crops`."""
+        assert self.options.crop
+        return self.options.crop
+
     def crops(self, indices: Sequence[int], window: Window, seeds: Sequence[int]) -> Batch:
         """Training clips cut to `options.crop`, each at a place that its seed decides.
 
@@ -152,12 +158,12 @@ class Dataset(Component, ABC):
         """
         batch = self.batch("train", indices, window)
         size = next(signal.size for signal in self.streams.values() if signal.size)
-        room = np.subtract(size, self.options.crop) + 1
+        room = np.subtract(size, self.crop_size) + 1
         corners = [np.random.default_rng(seed).integers(room).tolist() for seed in seeds]
         streams = {
             name: torch.stack(
                 [
-                    _crop(clip, signal, corner, self.options.crop)
+                    _crop(clip, signal, corner, self.crop_size)
                     for clip, corner in zip(batch.streams[name], corners, strict=True)
                 ]
             )

@@ -54,6 +54,21 @@ class RecurrentPredictor(Predictor, ABC):
         return signal
 
 
+class SkimmingPredictor(RecurrentPredictor, ABC):
+    """A recurrent predictor that implements `skim` alone."""
+
+    def advance(
+        self, x: Tensor, z: Tensor | None, state: State, *conditions: Any, **noise: Any
+    ) -> tuple[Tensor, State]:
+        return self.skim(x, z, state, x.shape[1], *conditions, **noise)
+
+    @abstractmethod
+    def skim(
+        self, x: Tensor, z: Tensor | None, state: State, keep: int, *conditions: Any, **noise: Any
+    ) -> tuple[Tensor, State]:
+        """Run one tick or many, and give the last `keep` outputs."""
+
+
 class DirectPredictor(Predictor, ABC):
     """Reads the whole context and answers with many steps at once.
 

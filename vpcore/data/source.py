@@ -106,7 +106,8 @@ class Clips:
         for name, signal in self.dataset.streams.items():
             steps = 1 if signal.role == "static" else self._raw.length
             shape = (count, steps, *(signal.resized(size) if size else signal).shape)
-            if (given := tuple(batch.streams[name].shape)) != shape:
+            given = tuple(batch.streams[name].shape)
+            if given != shape:
                 raise UserError(f"the data set's stream {name!r} should be {shape}, but is {given}")
             streams[name] = strided(batch.streams[name], signal, stride)
         lengths = None if batch.lengths is None else (batch.lengths - 1) // stride + 1

@@ -34,7 +34,8 @@ class Hardware:
         if kind == "cuda":
             # Under torchrun, the processes take the cards from the named one on.
             index = int(card or 0) + int(os.environ.get("LOCAL_RANK", "0"))
-            if index >= (count := torch.cuda.device_count()):
+            count = torch.cuda.device_count()
+            if index >= count:
                 raise UserError(
                     f"train.device: there is no cuda:{index} here; the cards are 0 to {count - 1}."
                 )

@@ -154,7 +154,8 @@ class Forecaster:
         size = clip.streams[self.input].shape[-2:]
         if not self.signal.is_map or size == self.signal.size:
             return self.model
-        if (graph := self._resized).streams[self.input].size != size:
+        graph = self._resized
+        if graph.streams[self.input].size != size:
             streams = resized_streams(self._trained.data_streams, (size[0], size[1]))
             graph = self._resized = zoom_graph(self._trained, self.spec, streams)
         return graph

@@ -45,7 +45,8 @@ def read_inputs(
         name: signal for name, signal in streams.items() if name not in inputs or name == first
     }
     clip = spec.data.cls.read_context(source, wanted, options, span, ahead)
-    if (frames := len(clip.streams[first])) < span:
+    frames = len(clip.streams[first])
+    if frames < span:
         raise UserError(f"a forecast needs {span} frames, and there are {frames}. Give more.")
     return with_inputs(clip, inputs, streams, spec, ahead)
 

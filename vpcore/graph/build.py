@@ -16,14 +16,15 @@ from vpcore.components import (
     RecurrentPredictor,
     Site,
 )
-from vpcore.errors import UserError, at, suggest
+from vpcore.errors import UserError, at
+from vpcore.graph.links import find_drivers, find_feeds, find_node, find_target
 from vpcore.graph.model import LONGEST_HORIZON, Graph, at_stride
 from vpcore.graph.topology import Topology, Vertex, VertexKind, Wire
 from vpcore.graph.torch_noise import seeded
 from vpcore.graph.wiring import Wiring
 from vpcore.signals import Signal
 from vpcore.spec import NodeSpec, Spec
-from vpcore.spec.schema import HeadWiring, LatentWiring, PredictorWiring
+from vpcore.spec.schema import LatentWiring, PredictorWiring
 
 N = TypeVar("N", bound=Node)
 
@@ -86,41 +87,12 @@ class _Builder:
         self.spec, self.streams, self.zoom = spec, streams, zoom
         self.modules: dict[str, Node] = {}
         self.trail: list[str] = []
-        self.drivers = self._drivers()
+        self.drivers = find_drivers(spec)
         if clashes := spec.nodes.keys() & streams.keys():
             place = spec.place(min(clashes))
             raise UserError(f"{place}: the data has a stream of this name. Rename it.")
         self.wiring = Wiring(spec, streams, self.visit)
         self.vertices = self.wiring.vertices
-
-    def _named(self, name: str, kind: str, place: str) -> NodeSpec:
-        known = {n.name: n for n in self.spec.nodes.values() if n.kind == kind}
-        if name not in known:
-            raise UserError(f"{place}: there is no {kind} named {name!r}. {suggest(name, known)}")
-        return known[name]
-
-    def _drivers(self) -> dict[str, str]:
-        """The latent model of each predictor that has one."""
-        drivers: dict[str, str] = {}
-        for node in self.spec.nodes.values():
-            if not isinstance(node.wiring, LatentWiring):
-                continue
-            place = self.spec.place(node.name, "drives")
-            if node.wiring.drives is None:
-                if issubclass(node.choice.cls, Latent):
-                    raise UserError(
-                        f"{place}: is missing. Name the predictor that gets its samples."
-                    )
-                continue
-            driven = self._named(node.wiring.drives, "predictor", place)
-            if not getattr(driven.choice.cls, "takes_latent", False):
-                raise UserError(
-                    f"{place}: predictor.{driven.name} ({driven.choice.use}) takes no latent. "
-                    f"Use another predictor, or set latent.{node.name} = false."
-                )
-            if (rival := drivers.setdefault(driven.name, node.name)) != node.name:
-                raise UserError(f"{place}: latent.{rival} drives {driven.name!r} too. Remove one.")
-        return drivers
 
     def visit(self, name: str) -> Vertex:
         """Build a node, after all that it reads."""
@@ -198,7 +170,7 @@ class _Builder:
         period, role = self.wiring.clock(wires)
         if role is None or node.kind == "loss":
             wires = self.wiring.ahead(wires, period)
-        target = self._target(node)
+        target = find_target(self.spec, node, self.streams)
         module = self._module(node, Node, wires, period, stream=target and self.streams[target])
         if node.kind == "loss":
             return self._vertex(node, "loss", wires=wires, period=period)
@@ -206,29 +178,6 @@ class _Builder:
         if target and _overrides(module, Head, "training_forward"):
             truth = Wire(target, true=True, shift=period)
         return self._vertex(node, "stateless", wires=wires, period=period, role=role, target=truth)
-
-    def _target(self, node: NodeSpec) -> str | None:
-        target = node.wiring.target if isinstance(node.wiring, HeadWiring) else None
-        with at(self.spec.place(node.name, "target")):
-            if not issubclass(node.choice.cls, Head):
-                if target is None:
-                    return None
-                raise UserError(f"{node.choice.use!r} is a decoder stage, with no loss. Remove it.")
-            if target is None:
-                raise UserError(f"is missing. Set one of: {', '.join(self.streams)}.")
-            if target not in self.streams:
-                about = " ".join((self.spec.data.cls.__doc__ or "").split())
-                without = (
-                    f"--set head.{name}=false" for name in self.spec.heads_without(self.streams)
-                )
-                raise UserError(
-                    f"the data has no stream {target!r}. {suggest(target, self.streams)}\n"
-                    f"The data set {self.spec.data.use!r}: {about}\n"
-                    f"To train without it, add {' '.join(without)}"
-                )
-            if (role := self.streams[target].role) != "observed":
-                raise UserError(f"{target!r} is given ({role}). Forecast an observed stream.")
-        return target
 
     def _predictor(self, node: NodeSpec, keys: PredictorWiring) -> Vertex:
         wires = self.wiring.ahead(self.wiring.wires(node, keys.from_), keys.period)
@@ -292,7 +241,9 @@ class _Builder:
                 f"{keys.drives!r}, which reads a forecast. Drive a predictor that reads an encoder."
             )
         place = self.spec.place(node.name, "parents")
-        parents = [self.visit(self._named(name, "latent", place).name) for name in keys.parents]
+        parents = [
+            self.visit(find_node(self.spec, name, "latent", place).name) for name in keys.parents
+        ]
         samples = tuple(parent.ports[""] for parent in parents)
         module = self._module(node, Latent, wires, period, prepared=prepared, parents=samples)  # type: ignore[type-abstract]
         if module.lookahead == "clip" and (parents or module.during_context == "posterior"):
@@ -313,22 +264,14 @@ class _Builder:
 
     def topology(self) -> Topology:
         """What was built."""
-        targets = {name: self._target(node) for name, node in self.spec.nodes.items()}
+        targets = {
+            name: find_target(self.spec, node, self.streams)
+            for name, node in self.spec.nodes.items()
+        }
         heads = {name: target for name, target in targets.items() if target}
         if not heads:
             raise UserError("the spec forecasts nothing. Add a [head.NAME] with a `target`.")
-        feeds: dict[str, str] = {}
-        for name in self.spec.nodes:
-            head = self.vertices[name].feedback
-            if head is None or head == "self":
-                continue
-            with at(self.spec.place(name, "feedback")):
-                if head not in heads:
-                    raise UserError(f"no head is named {head!r}. {suggest(head, [*heads, 'self'])}")
-                if self.vertices[head].period != 1:
-                    raise UserError(f"{head!r} skips frames. Feed back a head with a period of 1.")
-                if feeds.setdefault(heads[head], head) != head:
-                    raise UserError(f"{feeds[heads[head]]!r} already replaces {heads[head]!r}")
+        feeds = find_feeds(self.spec, self.vertices, heads)
         topology = Topology(self.vertices, self.spec.data.options.context, heads, feeds)
         if all(self.vertices[name].given for name in topology.inputs):
             raise UserError("the heads depend on no observed stream. Wire one to a predictor.")

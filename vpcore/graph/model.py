@@ -208,7 +208,8 @@ class Graph(nn.Module):
         plan, clip = self.plan(self.request(horizon, heads)), {}
         for name, rows in self.rows_needed(plan).items():
             start = 0 if self.streams[name].role == "static" else length - self.topology.context
-            if (given := context[name].shape[1]) < start + rows:
+            given = context[name].shape[1]
+            if given < start + rows:
                 raise UserError(
                     f"this forecast needs {start + rows} steps of {name!r}, not {given}"
                 )

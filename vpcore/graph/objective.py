@@ -59,7 +59,7 @@ class Objective(nn.Module):
 
     def request(self, forcing: float) -> Request:
         """What a step with this chance of teacher forcing asks of the graph."""
-        mode = {0.0: "never", 1.0: "always"}.get(forcing, "masked")
+        mode = "never" if forcing == 0 else "always" if forcing == 1 else "masked"
         return self.graph.request(posterior=True, losses=True, forcing=mode, forks=self.samples > 1)
 
     def forward(

@@ -98,7 +98,8 @@ class _Needs:
             if item in self.arguments:
                 continue
             self.arguments[item] = self.demand.arguments(*item)
-            self.read.update(sources := self.sources(item))
+            sources = self.sources(item)
+            self.read.update(sources)
             stack += sources
             if previous := self.demand.previous(*item):
                 stack.append(previous[:2])

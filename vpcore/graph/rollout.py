@@ -231,7 +231,8 @@ class Rollout:
         elif "" not in output:
             output = {**output, "": list(output.values())[-1]}
         for port, signal in vertex.ports.items():
-            if (shape := tuple(output[port].shape[2:])) != signal.shape:
+            shape = tuple(output[port].shape[2:])
+            if shape != signal.shape:
                 raise UserError(
                     f"{vertex.place}: its plugin declares {signal} but gives steps of {shape}. "
                     "This is a fault of the plugin."

@@ -27,7 +27,8 @@ def resized_streams(streams: Mapping[str, Signal], size: tuple[int, int]) -> dic
 
 def cropped_streams(spec: Spec, streams: Mapping[str, Signal]) -> dict[str, Signal]:
     """The streams as training sees them."""
-    if not (crop := spec.data.options.crop):
+    crop = spec.data.options.crop
+    if not crop:
         return dict(streams)
     place, sizes = spec.document.place("data", "crop"), {s.size for s in streams.values() if s.size}
     if len(sizes) != 1:

@@ -103,7 +103,8 @@ class _CostCounter(TorchDispatchMode):
         if formula := flop_registry.get(func.overloadpacket):
             self.flops += formula(*args, **(kwargs or {}), out_val=result)
         for x in result if isinstance(result, tuple | list) else [result]:
-            if isinstance(x, torch.Tensor) and (storage := x.untyped_storage()) not in self.known:
+            if isinstance(x, torch.Tensor) and x.untyped_storage() not in self.known:
+                storage = x.untyped_storage()
                 self.known.add(storage)
                 self._add(storage.nbytes())
                 weakref.finalize(storage, self._add, -storage.nbytes())

@@ -93,7 +93,8 @@ class Wiring:
 
     def _wire(self, text: str, place: str) -> Wire:
         last, true = text.startswith("last:"), text.startswith("true:")
-        source, _, port = (text[len("last:") :] if last or true else text).strip().partition(".")
+        name = text.partition(":")[2] if last or true else text
+        source, _, port = name.strip().partition(".")
         known = [*self.streams, *(n.name for n in self.spec.nodes.values() if n.kind != "loss")]
         if source not in known:
             raise UserError(

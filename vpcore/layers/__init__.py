@@ -14,7 +14,7 @@ from vpcore.layers.blocks import (
 from vpcore.layers.cells import full_precision, scan, scan_stack, without_autocast
 from vpcore.layers.conditions import as_map, map_channels
 from vpcore.layers.lstm import ConvLSTMCell, lstm_gates
-from vpcore.layers.motion import warp
+from vpcore.layers.motion import finite_flow, sampling_grid, warp
 from vpcore.layers.sequential import Framewise
 from vpcore.layers.time import (
     StepBatchNorm,
@@ -40,6 +40,7 @@ __all__ = [
     "channels_to_time",
     "conv_block",
     "conv_stack",
+    "finite_flow",
     "fold",
     "framewise",
     "full_precision",
@@ -47,6 +48,7 @@ __all__ = [
     "lstm_gates",
     "map_channels",
     "norm",
+    "sampling_grid",
     "scan",
     "scan_stack",
     "small_init_conv",

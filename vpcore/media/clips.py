@@ -34,6 +34,7 @@ def as_array(values: Any) -> np.ndarray:
     """An array, a tensor or nested lists as a plain array. Masked values become NaN."""
     if hasattr(values, "detach"):
         values = values.detach().cpu()
+        values = values.float() if str(values.dtype) == "torch.bfloat16" else values
     if np.ma.is_masked(values):
         return values.astype(np.result_type(values.dtype, np.float32)).filled(np.nan)
     try:

@@ -47,7 +47,8 @@ def find(
     walk = os.walk(root, onerror=_unreadable if strict else None, followlinks=True)
     for folder, folders, names in walk:
         # A run that is kept beside the data has pictures of its own.
-        if (real := os.path.realpath(folder)) in visited or {"run.json", "spec.toml"} <= set(names):
+        real = os.path.realpath(folder)
+        if real in visited or {"run.json", "spec.toml"} <= set(names):
             folders.clear()
             continue
         visited.add(real)

@@ -63,7 +63,8 @@ class Footage:
         """These of its pictures, which must all have one type."""
         dtype = None
         for pixels in pictures:
-            if pixels.dtype != (dtype := dtype or pixels.dtype):
+            dtype = dtype or pixels.dtype
+            if pixels.dtype != dtype:
                 raise UserError(
                     f"{self.path} mixes {dtype} and {pixels.dtype} images. Save them all alike."
                 )

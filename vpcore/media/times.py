@@ -35,7 +35,8 @@ def usual_step(stamps: np.ndarray, quantile: float = 0.5) -> float:
     A lower `quantile` finds it even where most frames are missing.
     """
     steps = np.diff(np.asarray(stamps, float))
-    if not len(steps := steps[steps > 0]):
+    steps = steps[steps > 0]
+    if not len(steps):
         return 1.0
     near = np.abs(steps / np.quantile(steps, quantile, method="lower") - 1) <= STEP_TOLERANCE
     return float(np.quantile(steps[near], 0.5, method="lower"))
@@ -103,7 +104,8 @@ def name_times(paths: Sequence[Path], time_format: str | None = None) -> NameTim
 def _twins(paths: Sequence[Path]) -> list[str]:
     seen: dict[tuple[int, ...], Path] = {}
     for path in paths:
-        if (twin := seen.setdefault(numbers_in(path), path)) != path:
+        twin = seen.setdefault(numbers_in(path), path)
+        if twin != path:
             return [twin.name, path.name]
     return [path.name for path in paths[:2]]
 

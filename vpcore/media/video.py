@@ -187,7 +187,8 @@ def shown(stream: Any, name: object, pause: float | None = None) -> Iterator[Sho
         if time is None or time <= since:
             time = 0.0 if previous is None else since + usual
         if previous is not None:
-            yield (own := ended(previous, since, time))
+            own = ended(previous, since, time)
+            yield own
             latest = own.end - own.start
         previous, since = frame, time
     if previous is not None:

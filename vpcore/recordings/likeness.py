@@ -58,7 +58,8 @@ def lookalikes(
     }
     found = {}
     for recording in recordings:
-        if (shape := hashes_of(recording).shape) in directions and (own := sketch(recording)):
+        shape = hashes_of(recording).shape
+        if shape in directions and (own := sketch(recording)):
             correlations = directions[shape] @ _direction(own)
             if correlations.max() >= MIN_CORRELATION:
                 found[recording] = by_shape[shape][correlations.argmax()]

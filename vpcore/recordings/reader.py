@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 
 from vpcore.bounds import LARGEST_SIDE
-from vpcore.components import Split, Survey, Window
+from vpcore.components import DataOptions, Split, Survey, Window
 from vpcore.errors import UserError, some
 from vpcore.media import files
 from vpcore.recordings import format_1, ledger
@@ -48,7 +48,7 @@ class Reader(Recorded):
     suffixes: ClassVar[frozenset[str]] = frozenset()
     """Of the files for which `vpcore init` chooses this reader, in lower case."""
 
-    def __init__(self, options: Any, facts: Mapping[str, Any]) -> None:
+    def __init__(self, options: DataOptions, facts: Mapping[str, Any]) -> None:
         super().__init__(options, facts)
         self.format_1 = format_1.is_format_1(facts)
         """Whether the run was built by vpcore 0.1, whose windows and units it keeps."""
@@ -102,7 +102,8 @@ class Reader(Recorded):
         }
         self.unseen = list(self.facts["splits"]) if is_new else differences["other"]
         self.notes = list(sentences.values())
-        if (share := self._repeated_share()) > 0.5:
+        share = self._repeated_share()
+        if share > 0.5:
             self.notes.append(
                 f"{share:.0%} of the test frames are also training frames, as where a scene loops "
                 "or stands still. The scores do not show how the model does on new frames."

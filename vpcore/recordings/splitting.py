@@ -38,7 +38,8 @@ def named_split(name: str, *, exact: bool = False) -> Split | None:
         return None
     for part in PurePosixPath(name).parts:
         words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", part).lower())
-        if len(found := {_WORDS[word] for word in words if word in _WORDS}) == 1:
+        found = {_WORDS[word] for word in words if word in _WORDS}
+        if len(found) == 1:
             return found.pop()
     return None
 

@@ -11,7 +11,7 @@ import attrs
 import numpy as np
 import torch
 
-from vpcore.components import Batch, Dataset, Split, Window
+from vpcore.components import Batch, DataOptions, Dataset, Split, Window
 from vpcore.recordings.crops import Crop
 from vpcore.recordings.recording import Recording
 from vpcore.signals import Signal
@@ -62,7 +62,7 @@ class Recorded(Dataset):
     """Whether training crops are `Crop.jittered`, and short recordings drawn more often. Only for
     one stream of quantities on a grid, without actions."""
 
-    def __init__(self, options: Any, facts: Mapping[str, Any]) -> None:
+    def __init__(self, options: DataOptions, facts: Mapping[str, Any]) -> None:
         super().__init__(options, facts)
         self._cuts: dict[tuple[Split, Window], tuple[Sequence[Cut], int]] = {}
 
@@ -140,7 +140,7 @@ class Recorded(Dataset):
         """
         name, signal = next(item for item in self.streams.items() if _is_grid(item[1]))
         grid, random = signal.shape[-2:], np.random.default_rng(seed)
-        crop = Crop(size=self.options.crop)
+        crop = Crop(size=self.crop_size)
         if self.jitters:
             frames = cut.recording.times.stop - cut.start
             crop = Crop.jittered(crop.size, grid, window.length, frames, seed)
@@ -184,7 +184,7 @@ class Recorded(Dataset):
                 clips.append(self.viewed(name, clip, view) if view else clip)
             if len({clip.dtype for clip in clips}) > 1:
                 clips = [_as_floats(clip, signal) for clip in clips]
-            shape = (signal.resized(self.options.crop) if crops[0] else signal).shape
+            shape = (signal.resized(crops[0].size) if crops[0] else signal).shape
             streams[name] = torch.from_numpy(np.stack(clips)).expand(-1, -1, *shape)
         return Batch(
             streams,

@@ -62,7 +62,8 @@ def _horizon_chart(contest: Contest, measure: Measure, *, named: bool) -> Chart 
     for dash, baseline in enumerate(contest.baselines):
         steps = _steps(baseline, measure, best_cell(baseline, measure).statistic)
         lines.append(Line(baseline.label, x, steps, None, dash))
-    if not (lines := [line for line in lines if line.y]):
+    lines = [line for line in lines if line.y]
+    if not lines:
         return None
     heads = {other.head for other in measures(contest.results)}
     title = f"{measure.head}: {measure.name}" if len(heads) > 1 else measure.name

@@ -224,7 +224,8 @@ def _check_memory(graph: Graph) -> None:
     memory = psutil.virtual_memory().total
     if torch.cuda.is_available():
         memory = max(memory, torch.cuda.get_device_properties(0).total_memory)
-    if (needed := parameters * BYTES_PER_PARAMETER) > memory:
+    needed = parameters * BYTES_PER_PARAMETER
+    if needed > memory:
         raise UserError(
             f"the model has {parameters:,} parameters, "
             f"which need {needed / 2**30:,.0f} GiB to train; "

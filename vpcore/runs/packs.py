@@ -117,7 +117,8 @@ def _extract(path: Path, folder: Path) -> None:
             members = [info for info in archive.infolist() if _MEMBER.fullmatch(info.filename)]
             if not {SPEC, RECORD} <= {info.filename for info in members}:
                 raise UserError(f"{path} is not a packed run. `vpcore pack RUN` makes one.")
-            if (size := sum(info.file_size for info in members)) > MAX_GROWTH * path.stat().st_size:
+            size = sum(info.file_size for info in members)
+            if size > MAX_GROWTH * path.stat().st_size:
                 raise UserError(f"{path} would unpack to {size:,} bytes, so it is no packed run.")
             archive.extractall(folder, members)
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:

@@ -60,7 +60,7 @@ def replaced_by_bundled(recorded: Code, spec: Spec) -> bool:
     return bool(theirs and theirs.intersection(_suppliers(spec).get("vpcore", ())))
 
 
-def _choices(value: object) -> Iterator[Choice[Component]]:
+def _choices(value: object) -> Iterator[Choice[Component, object]]:
     if isinstance(value, Choice):
         yield value
     elif isinstance(value, NodeSpec):

@@ -52,7 +52,8 @@ def half_width(variances: Iterable[Variance | None]) -> float | None:
     known = [variance for variance in variances if variance]
     if not known:
         return None
-    if not (total := sum(variance.value for variance in known)):
+    total = sum(variance.value for variance in known)
+    if not total:
         return 0.0
     freedom = 1 / sum((value / total) ** 2 / count for value, count in known)
     return t_95(freedom) * math.sqrt(total)

@@ -19,6 +19,7 @@ from vpcore.spec.schema import WIRINGS, EvalOptions, HeadWiring, TrainOptions, W
 
 T = TypeVar("T")
 C_co = TypeVar("C_co", bound=components.Component, covariant=True)
+O_co = TypeVar("O_co", covariant=True)
 
 MAX_NODES = 256
 _SECTIONS = ("data", *WIRINGS, "metric", "train", "eval")
@@ -36,12 +37,12 @@ _BASES: dict[str, tuple[type, ...]] = {
 
 
 @attrs.frozen
-class Choice(Generic[C_co]):
+class Choice(Generic[C_co, O_co]):
     """A component that a spec uses, with its options."""
 
     use: str
     cls: type[C_co]
-    options: Any
+    options: O_co
     """An instance of `cls.Options`."""
 
     def table(self) -> Table:
@@ -55,7 +56,7 @@ class NodeSpec:
 
     kind: str
     name: str
-    choice: Choice[components.Node]
+    choice: Choice[components.Node, object]
     wiring: Wiring
 
 
@@ -63,14 +64,14 @@ class NodeSpec:
 class Spec:
     """A checked spec, with every default filled in."""
 
-    data: Choice[components.Dataset]
+    data: Choice[components.Dataset, components.DataOptions]
     nodes: dict[str, NodeSpec]
-    metrics: dict[str, Choice[components.Metric]]
+    metrics: dict[str, Choice[components.Metric, object]]
     """Those that `eval.metrics` or a head's `loss` names, and those with a table."""
     train: TrainOptions
     eval: EvalOptions
-    optimizer: Choice[Optimizer]
-    callbacks: dict[str, Choice[Callback]]
+    optimizer: Choice[Optimizer, object]
+    callbacks: dict[str, Choice[Callback, object]]
     document: Document = attrs.field(eq=False, repr=False)
     plugins: Plugins = attrs.field(eq=False, repr=False)
 
@@ -180,13 +181,13 @@ class _Reader:
                 raise UserError(f"{use!r} must be a subclass of {_BASES[kind][0].__name__}")
         return cls
 
-    def choice(self, kind: str, key: Key, table: Table) -> Choice[Any]:
+    def choice(self, kind: str, key: Key, table: Table) -> Choice[Any, Any]:
         own = dict(table)
         use = own.pop("use", None)
         cls = self.component(kind, use, (*key, "use"))
         return Choice(use, cls, self.options(key, own, cls.Options))
 
-    def train(self) -> tuple[TrainOptions, dict[str, Choice[Callback]]]:
+    def train(self) -> tuple[TrainOptions, dict[str, Choice[Callback, object]]]:
         table, callbacks = dict(self.table("train")), {}
         own = {key_of(field) for field in attrs.fields(TrainOptions)}
         offered = {entry.name for entry in self.plugins.entries("callback")} - own
@@ -198,7 +199,7 @@ class _Reader:
                 callbacks[name] = self.callback(name, value)
         return self.options(("train",), table, TrainOptions), callbacks
 
-    def callback(self, name: str, value: object) -> Choice[Callback]:
+    def callback(self, name: str, value: object) -> Choice[Callback, object]:
         """From `true`, the value of its first option, or a table of its options."""
         key = ("train", name)
         cls = self.component("callback", name, key)
@@ -211,12 +212,12 @@ class _Reader:
             raise UserError(f"{self.document.place(*key)}: expected true or false, got {value!r}")
         return Choice(name, cls, self.options(key, value, cls.Options))
 
-    def optimizer(self, train: TrainOptions) -> Choice[Optimizer]:
+    def optimizer(self, train: TrainOptions) -> Choice[Optimizer, object]:
         cls = self.component("optimizer", train.optimizer, ("train", "optimizer"))
         options = self.options(("train", "optimizer_options"), train.optimizer_options, cls.Options)
         return Choice(train.optimizer, cls, options)
 
-    def data(self) -> Choice[components.Dataset]:
+    def data(self) -> Choice[components.Dataset, components.DataOptions]:
         choice = self.choice("dataset", ("data",), self.table("data"))
         for name in sorted(choice.cls.refuses()):
             if getattr(choice.options, name) is not None:
@@ -224,7 +225,8 @@ class _Reader:
                 raise UserError(
                     f"{place}: the data set {choice.use!r} has no use for it. Remove it."
                 )
-        if (span := choice.options.range) and span[0] >= span[1]:
+        span = choice.options.range
+        if span and span[0] >= span[1]:
             place = self.document.place("data", "range")
             raise UserError(f"{place}: got {list(span)}. Write [low, high], with low below high.")
         return choice
@@ -267,7 +269,7 @@ class _Reader:
         choice = self.choice(kind, key, {k: v for k, v in table.items() if k not in core})
         return NodeSpec(kind, name, choice, wiring)
 
-    def metrics(self, wanted: dict[str, Key]) -> dict[str, Choice[components.Metric]]:
+    def metrics(self, wanted: dict[str, Key]) -> dict[str, Choice[components.Metric, object]]:
         tables = self.table("metric")
         for name in wanted.keys() - tables.keys():
             self.component("metric", name, wanted[name])

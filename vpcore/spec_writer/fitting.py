@@ -79,7 +79,8 @@ def fit(
     use, remarks = (given["use"], []) if given.get("use") else _reader(data, plugins)
     source = {"use": use, "path": str(data)}
     draft = Draft(plugins, parents, {"data": source}, overrides, remarks)
-    if not _has_model(table := draft.document().table):
+    table = draft.document().table
+    if not _has_model(table):
         bare = Draft(plugins, parents, {"data": source}, {"data": table["data"]})
         draft.extends = [*draft.dataset(bare.spec()).survey().extends, *parents]
     # Each choice can bring another: a shorter window moves the split, and so what it covers.

@@ -195,7 +195,8 @@ def _check_head(node: Head, method: Method, stream: Signal) -> None:
 
 def _check_saving(node: Node, twin: Node, methods: Sequence[Method]) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        save_tensors(path := Path(folder, "weights.safetensors"), node.state_dict(), {})
+        path = Path(folder, "weights.safetensors")
+        save_tensors(path, node.state_dict(), {})
         load_weights(twin, path)
     holds = all(_agree(method(node), method(twin)) for method in methods)
     require(

@@ -98,7 +98,8 @@ class _Trainer:
         start = f"Going on from step {done.step:,}" if done.step else "Training"
         processes = f", with {self.group.size} processes" if self.group.size > 1 else ""
         say(f"{start} on {learner.hardware}{processes}: {self.run.path}")
-        if (best := self.run.weights("best")).exists():
+        best = self.run.weights("best")
+        if best.exists():
             # The validation clips, the precision or a plugin's code may have changed since.
             load_weights(self.validator.graph, best)
             self.best = _or_infinite(self.validator().loss)

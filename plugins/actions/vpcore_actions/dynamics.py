@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from vpcore import layers
 from vpcore.bounds import Count, Depth
-from vpcore.components import RecurrentPredictor, Site, State
+from vpcore.components import Site, SkimmingPredictor, State
 from vpcore.signals import features
 
 CELL = 4
@@ -30,7 +30,7 @@ class Block(nn.Module):
         return x + self.second(hidden)
 
 
-class Dynamics(RecurrentPredictor):
+class Dynamics(SkimmingPredictor):
     """Adds a change to the last frame, from that frame, the one before, and the conditions."""
 
     channels_last = True
@@ -57,11 +57,6 @@ class Dynamics(RecurrentPredictor):
         self.out_proj = nn.Sequential(
             nn.Conv2d(width, channels * CELL**2, 1), nn.PixelShuffle(CELL)
         )
-
-    def advance(
-        self, x: Tensor, z: Tensor | None, state: State, *conditions: Tensor
-    ) -> tuple[Tensor, State]:
-        return self.skim(x, z, state, x.shape[1], *conditions)
 
     def skim(
         self, x: Tensor, z: Tensor | None, state: State, keep: int, *conditions: Tensor

@@ -28,10 +28,10 @@ class EncoderForecaster(DirectPredictor):
 
     channels_last = True
     renamed: ClassVar = {"leave": "out_proj"}
-    Options: Any = EncoderForecasterOptions
+    Options = EncoderForecasterOptions
 
     @classmethod
-    def multiple(cls, options: Any) -> int:
+    def multiple(cls, options: EncoderForecasterOptions) -> int:
         return 4
 
     @abstractmethod

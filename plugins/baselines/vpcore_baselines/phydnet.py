@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from vpcore import layers
 from vpcore.bounds import Count, Depth, Weight
-from vpcore.components import RecurrentPredictor, Site, State
+from vpcore.components import Site, SkimmingPredictor, State
 from vpcore.signals import features
 from vpcore_baselines.cpu_layers import Float32GroupNorm
 
@@ -52,7 +52,7 @@ def _same(width: int, count: int) -> list[nn.Module]:
     return [layer for _ in range(count) for layer in _block(nn.Conv2d(width, width, 3, 1, 1))]
 
 
-class PhyDNet(RecurrentPredictor):
+class PhyDNet(SkimmingPredictor):
     """PhyDNet, with its moment loss. Its output is a frame's logits."""
 
     channels_last = True
@@ -93,9 +93,6 @@ class PhyDNet(RecurrentPredictor):
             *_same(width, 1),
             layers.UpConv(width, channels, 3, 2, 1, 1),
         )
-
-    def advance(self, x: Tensor, z: Tensor | None, state: State) -> tuple[Tensor, State]:
-        return self.skim(x, z, state, x.shape[1])
 
     def skim(self, x: Tensor, z: Tensor | None, state: State, keep: int) -> tuple[Tensor, State]:
         physical_state, cell_states = state or (None, None)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from vpcore.layers import full_precision, without_autocast
+from vpcore.layers import finite_flow, full_precision, sampling_grid, without_autocast
 
 SMOOTH = 0.55
 """The narrowest Gaussian, in cells, that enlarges a map without showing its grid."""
@@ -69,7 +69,7 @@ def area_means(x: Tensor, size: Sequence[int]) -> Tensor:
 
 
 def enlarged(x: Tensor, size: Sequence[int]) -> Tensor:
-    """A map at a size that is the same or larger."""
+    """`resize`, but a map that has this size already stays sharp."""
     return x if tuple(x.shape[-2:]) == tuple(size) else resize(x, size)
 
 
@@ -94,16 +94,8 @@ def per_side(flow: Tensor, size: Sequence[int]) -> Tensor:
 
 def source_grid(flow: Tensor, size: Sequence[int]) -> Tensor:
     """`[..., height, width, 2]`: where each cell comes from, for a flow `per_side`."""
-    # A grid with NaN crashes the process in grid_sample's backward pass.
-    flow = 2 * full_precision(flow).nan_to_num(0.0).clamp(-8, 8)
-    if tuple(flow.shape[-2:]) != tuple(size):
-        flow = resize(flow, size)
-    rows, columns = (
-        (2 * torch.arange(side, dtype=flow.dtype, device=flow.device) + 1) / side - 1
-        for side in size
-    )
-    across, down = flow.unbind(-3)
-    return torch.stack([columns - across, rows[:, None] - down], dim=-1)
+    shift = -2 * finite_flow(flow).clamp(-8, 8)
+    return sampling_grid(*enlarged(shift, size).unbind(-3))
 
 
 def warp(x: Tensor, flows: Tensor, padding: str = "border") -> Tensor:

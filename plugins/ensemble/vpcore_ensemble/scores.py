@@ -57,6 +57,8 @@ class MultiscaleCrps(EnsembleMetric):
         amounts: Weight = 0.2
         """The factor of the term without the logarithm, relative to the first step's mean."""
 
+    options: Options
+
     def score_ensemble(self, samples: Tensor, target: Tensor) -> Score:
         errors, known = _errors(self._scaled(samples), self._scaled(target))
         blocks = _block_means(errors)
@@ -102,6 +104,8 @@ class FrameEnergy(EnsembleMetric):
         coarse: Weight = 0.0
         """The factor of the same score on means over blocks of 4 and 16 pixels a side. In a loss,
         these pull on a thing that has landed too far from its place to touch it."""
+
+    options: Options
 
     def score_ensemble(self, samples: Tensor, target: Tensor) -> Score:
         errors, known = _errors(samples, target)

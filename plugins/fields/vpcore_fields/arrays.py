@@ -108,7 +108,8 @@ class Arrays(FieldReader):
                 streams = {"motion" if "J" in layout else "video": frames}
                 read.update(keys)
                 for stream, (name, role) in inputs.items():
-                    read.add(key := file.beside(keys[0], name))
+                    key = file.beside(keys[0], name)
+                    read.add(key)
                     streams[stream] = file.input(key, role, layout, frames)
                 self._actions = self._actions or _fitting_actions(file, keys[0], layout, frames)
                 name = name_in(root, path) + (f"/{keys[0]}" if len(found) > 1 else "")
@@ -123,7 +124,8 @@ class Arrays(FieldReader):
     def _labelled(self, frames: Stack) -> Stack:
         channels = frames.channels
         for key, field in (("names", "name"), ("units", "units")):
-            if not (given := getattr(self.options, key)):
+            given = getattr(self.options, key)
+            if not given:
                 continue
             if len(given) != len(channels) or (key == "names" and len(set(given)) < len(given)):
                 raise UserError(
@@ -211,7 +213,7 @@ class Arrays(FieldReader):
 
     @classmethod
     def read_context(
-        cls, source: Any, streams: Mapping[str, Signal], options: Any, frames: int, ahead: int
+        cls, source: Any, streams: Mapping[str, Signal], options: Options, frames: int, ahead: int
     ) -> Clip:
         if isinstance(source, Path) and source.suffix.lower() not in files.ARRAYS:
             return super().read_context(source, streams, options, frames, ahead)
@@ -228,7 +230,8 @@ class Arrays(FieldReader):
 def _fitting_actions(file: ArrayFile, key: str, layout: str, frames: Stack) -> str | None:
     """The name of an array beside the frames that is called actions, and has their shape."""
     for name in ACTION_NAMES:
-        if (found := file.find_beside(key, name)) in (None, key):
+        found = file.find_beside(key, name)
+        if found in (None, key):
             continue
         try:
             file.input(str(found), "action", layout, frames)

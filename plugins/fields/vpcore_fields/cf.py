@@ -246,7 +246,8 @@ class Layout:
         """What follows a variable's name in those of its channels, such as `_500`."""
         labels = []
         for dim in axes.levels:
-            if (length := self.data.sizes[dim]) > 1:
+            length = self.data.sizes[dim]
+            if length > 1:
                 values = self.variables[dim].values if dim in self.variables else range(length)
                 own = [f"_{x:g}" if isinstance(x, np.floating) else f"_{x}" for x in values]
                 labels.append(own if len(set(own)) == length else [f"_{i}" for i in range(length)])

@@ -41,6 +41,8 @@ class Grids(FieldReader):
         """Whether values can be missing, as the files mark them; or a number that also marks them.
         Losses and scores leave them out."""
 
+    options: Options
+
     @classmethod
     def recognises(cls, path: Path) -> bool:
         return stores.holds_grids(path)
@@ -187,7 +189,7 @@ class Grids(FieldReader):
 
     @classmethod
     def read_context(
-        cls, source: Any, streams: Mapping[str, Signal], options: Any, frames: int, ahead: int
+        cls, source: Any, streams: Mapping[str, Signal], options: Options, frames: int, ahead: int
     ) -> Clip:
         if stores.is_gridded(source):
             return grid_context(source, streams, options, frames, ahead)
@@ -195,7 +197,7 @@ class Grids(FieldReader):
 
     @classmethod
     def read_input(
-        cls, source: Any, name: str, signal: Signal, options: Any, clip: Clip, rows: int
+        cls, source: Any, name: str, signal: Signal, options: Options, clip: Clip, rows: int
     ) -> np.ndarray | None:
         source = Path(source) if isinstance(source, str | PathLike) else source
         if stores.is_gridded(source):

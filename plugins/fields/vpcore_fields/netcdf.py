@@ -45,6 +45,8 @@ class NetCdf(Writer):
             if not (self.members or self.mean or self.quantiles or self.thresholds):
                 raise UserError("without members there is nothing to write. Ask for the mean.")
 
+    options: Options
+
     def write(self, forecast: Forecast, path: Path) -> None:
         data = self.to_xarray(forecast)
         for variable in data.data_vars.values():
@@ -72,7 +74,7 @@ class NetCdf(Writer):
                 name = f"{name}_{head}" if name in names or name in data.coords else name
                 names.append(name)
                 data = data.assign(self._products(name, variable))
-        if self.options.variable not in (None, *names):
+        if self.options.variable is not None and self.options.variable not in names:
             remedy = suggest(self.options.variable, names)
             raise UserError(f"the forecast has no variable {self.options.variable!r}. {remedy}")
         samples = np.arange(len(next(iter(forecast.values()))), dtype=np.int32)

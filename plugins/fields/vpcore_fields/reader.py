@@ -32,7 +32,7 @@ class FieldReader(Reader):
     options: FieldOptions
 
     @classmethod
-    def inheritance(cls, options: Any, facts: Mapping[str, Any]) -> dict[str, Any] | None:
+    def inheritance(cls, options: FieldOptions, facts: Mapping[str, Any]) -> dict[str, Any] | None:
         """Also the scales and the orientation that the weights have learnt."""
         parent = {key: facts[key] for key in ("variables", "origin") if key in facts}
         if "range" in facts:
@@ -134,7 +134,8 @@ class FieldReader(Reader):
                 choose(channel, own, bounds, self.options)
                 for channel, own, bounds in zip(channels, values, extremes, strict=True)
             ]
-            if len(earlier := self._parent_variables(stream)) == len(chosen):
+            earlier = self._parent_variables(stream)
+            if len(earlier) == len(chosen):
                 pairs = zip(earlier, chosen, strict=True)
                 chosen = [scales.continued(old, new, self.options) for old, new in pairs]
             remembered[stream] = list(map(attrs.asdict, chosen))

@@ -32,6 +32,8 @@ class Animation(Writer, ABC):
         legend: bool = True
         """Give quantities a colour bar, the lead time and the samples' mean."""
 
+    options: Options
+
     def head(self, forecast: Forecast) -> str:
         """The head that is shown."""
         heads = list(forecast.times)

@@ -25,6 +25,8 @@ class PngSeries(Writer):
         legend: bool = False
         """Give quantities a colour bar and the lead time. Otherwise a cell is a pixel."""
 
+    options: Options
+
     def write(self, forecast: Forecast, path: Path) -> None:
         path.mkdir()
         forecast = staged(forecast)

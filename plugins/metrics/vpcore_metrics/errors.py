@@ -77,6 +77,8 @@ class MseBlurred(CellMetric):
         sigma: Positive = 3.0
         """In pixels."""
 
+    options: Options
+
     def score(self, forecast: Tensor, target: Tensor) -> Score:
         def blur(length: int) -> Tensor:
             steps = torch.arange(length, device=forecast.device, dtype=forecast.dtype)

@@ -73,12 +73,14 @@ class FrechetResnet18(Frechet):
         size: Side = 224
         """Frames are resized to this many pixels a side."""
 
+    options: Options
+
     @property
     def convention(self) -> str:
         return f"{super().convention} Frames are resized to {self.options.size} pixels a side."
 
     @classmethod
-    def objection(cls, options: Any, signal: Signal) -> str | None:
+    def objection(cls, options: Options, signal: Signal) -> str | None:
         if signal.channels not in (1, 3):
             return "needs 1 or 3 channels"
         return "cannot leave out missing values" if signal.missing else None

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import attrs
 import torch
@@ -52,7 +52,7 @@ class Lpips(Metric):
         By default torchvision downloads them."""
 
     @classmethod
-    def objection(cls, options: Any, signal: Signal) -> str | None:
+    def objection(cls, options: Options, signal: Signal) -> str | None:
         if signal.channels not in (1, 3) or min(signal.shape[1:]) < SMALLEST_SIDE:
             return f"needs 1 or 3 channels, and {SMALLEST_SIDE} pixels a side"
         return "cannot leave out missing values" if signal.missing else None

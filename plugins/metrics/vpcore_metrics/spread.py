@@ -54,6 +54,8 @@ class _KernelScore(EnsembleMetric):
         """1 is the fair estimator, and 0 the score of the samples' own distribution. As a loss,
         a little under 1 keeps a pull on a sample that lies far out."""
 
+    options: Options
+
     @property
     def convention(self) -> str:
         if self.options.alpha == 1:

@@ -1,7 +1,7 @@
 """Structural similarity. The Gaussian window is two banded matrix products."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -56,7 +56,7 @@ class Ssim(CellMetric):
     usual = True
 
     @classmethod
-    def objection(cls, options: Any, signal: Signal) -> str | None:
+    def objection(cls, options: object, signal: Signal) -> str | None:
         return f"needs frames of {WINDOW} pixels a side" if min(signal.shape[1:]) < WINDOW else None
 
     def _planes(self, x: Tensor) -> Tensor:

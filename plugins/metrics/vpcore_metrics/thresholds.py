@@ -2,7 +2,6 @@
 
 import math
 from abc import abstractmethod
-from typing import Any
 
 import attrs
 import torch
@@ -54,7 +53,7 @@ class _Events:
 class _Thresholded(CellMetric):
     kinds = ("image", "heatmap")
     differentiable = False
-    Options: Any = ThresholdOptions
+    Options = ThresholdOptions
 
     def __init__(self, options: ThresholdOptions, signal: Signal) -> None:
         super().__init__(options, signal)
@@ -159,6 +158,8 @@ class Fss(_Thresholded):
     class Options(ThresholdOptions):
         window: Side = 9
         """The side of the neighbourhood, in cells."""
+
+    options: Options
 
     @property
     def convention(self) -> str:

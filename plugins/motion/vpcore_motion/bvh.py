@@ -51,6 +51,8 @@ class Bvh(Reader):
         up: Literal["x", "y", "z", "-x", "-y", "-z"] | None = None
         """The axis that points up. By default the training takes show it."""
 
+    options: Options
+
     def __init__(self, options: Options, facts: Mapping[str, Any]) -> None:
         super().__init__(options, facts)
         root = data_path(options, "a BVH file, or a folder of them")
@@ -124,15 +126,20 @@ class Bvh(Reader):
     def _stance(self, skeleton: Skeleton) -> dict[str, Any]:
         if "stance" not in self.facts:
             positions = [states[..., :3].astype(float) for states in self._training(STATES)]
-            up = AXES.get(self.options.up) or bodies.find_up(positions, skeleton.names)
+            up = (
+                AXES[self.options.up]
+                if self.options.up
+                else bodies.find_up(positions, skeleton.names)
+            )
             stance = bodies.stance(positions, up) | {"names": list(skeleton.names)}
-            if (parent := self.facts.get("parent stance")) and parent["names"] == stance["names"]:
+            parent = self.facts.get("parent stance")
+            if parent and parent["names"] == stance["names"]:
                 stance[bodies.ACROSS] = parent[bodies.ACROSS]
             self.facts["stance"] = stance
         return dict(self.facts["stance"])
 
     @classmethod
-    def inheritance(cls, options: Any, facts: Mapping[str, Any]) -> dict[str, Any] | None:
+    def inheritance(cls, options: Options, facts: Mapping[str, Any]) -> dict[str, Any] | None:
         """Also the joints that gave the heading, in whose frame the weights have learnt."""
         inherited = super().inheritance(options, facts)
         return None if inherited is None else inherited | {"parent stance": facts.get("stance")}
@@ -164,7 +171,7 @@ class Bvh(Reader):
 
     @classmethod
     def read_context(
-        cls, source: Any, streams: Mapping[str, Signal], options: Any, frames: int, ahead: int
+        cls, source: Any, streams: Mapping[str, Signal], options: Options, frames: int, ahead: int
     ) -> Clip:
         signal = next(iter(streams.values()))
         if not isinstance(source, Path) or source.suffix.lower() != ".bvh":

@@ -68,7 +68,8 @@ def read_bvh(path: Path) -> BvhFile:
         text = path.read_text("utf-8-sig", "surrogateescape").rstrip("\0\x1a")
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}. Check the path.") from None
-    if not (motion := _MOTION.search(text)):
+    motion = _MOTION.search(text)
+    if not motion:
         raise UserError(
             f"{path} lacks the lines MOTION, Frames: and Frame Time:. "
             "Export it again as BVH with its animation, in UTF-8."
@@ -99,7 +100,8 @@ def _number(word: str) -> float:
 def _rows(path: Path, text: str, first_line: int, channels: int) -> np.ndarray:
     rows = []
     for number, line in enumerate(text.split("\n"), first_line):
-        if not (words := line.split()):
+        words = line.split()
+        if not words:
             continue
         if len(words) != channels:
             raise UserError(
@@ -107,7 +109,8 @@ def _rows(path: Path, text: str, first_line: int, channels: int) -> np.ndarray:
                 f"{channels} channels. Export the take again."
             )
         rows.append(np.fromiter(map(_number, words), float))
-        if not (finite := np.isfinite(rows[-1])).all():
+        finite = np.isfinite(rows[-1])
+        if not finite.all():
             raise UserError(
                 f"{path}, line {number}: {words[finite.argmin()]!r} is no finite number. "
                 "Write one such as -1.5, or export the take again."
@@ -170,7 +173,8 @@ class _HierarchyParser:
         columns: dict[str, int] = {}
         if self._keyword() != "CHANNELS":
             return columns
-        if (count := _number(self._advance())) not in range(len(CHANNELS) + 1):
+        count = _number(self._advance())
+        if count not in range(len(CHANNELS) + 1):
             self._fail("the number of channels, 0 to 6")
         for _ in range(int(count)):
             channel = self._advance().capitalize()

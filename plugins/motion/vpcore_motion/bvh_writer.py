@@ -23,6 +23,8 @@ class BvhWriter(Writer):
         context: bool = False
         """Write the whole take first."""
 
+    options: Options
+
     def write(self, forecast: Forecast, path: Path) -> None:
         head = next((name for name in forecast if forecast.signals[name].kind == "skeleton"), None)
         if head is None:

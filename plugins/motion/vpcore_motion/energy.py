@@ -61,6 +61,8 @@ class SkeletonEnergy(EnsembleMetric):
         sliding: Weight = 1.2
         """The factor of how much further joints on the floor move than in the true clip."""
 
+    options: Options
+
     def __init__(self, options: Options, signal: Signal) -> None:
         super().__init__(options, signal)
         self.body = Body(signal)

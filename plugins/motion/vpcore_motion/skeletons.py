@@ -27,9 +27,11 @@ class Skeleton(NamedTuple):
         """As a file declares it."""
         limits: dict[str, tuple[int, ...]] = defaultdict(tuple)
         for index, joint in enumerate(take.joints):
-            if len(axes := joint.axes("rotation")) < 3:
+            axes = joint.axes("rotation")
+            if len(axes) < 3:
                 limits[TURNS_ABOUT + axes] += (index,)
-        if len(axes := take.joints[0].axes("position")) < 3:
+        axes = take.joints[0].axes("position")
+        if len(axes) < 3:
             limits[MOVES_ALONG + "".join(sorted(axes))] = (0,)
         return cls(take.names, take.bones, tuple(sorted(limits.items())))
 
@@ -61,7 +63,9 @@ class Skeleton(NamedTuple):
             if parent != wanted:
                 yield f"{self.names[child]} hangs on {self.names[parent]}, not {self.names[wanted]}"
         for joint, name in enumerate(self.names):
-            if (own_limits := self._limits_of(joint)) != (other_limits := usual._limits_of(joint)):
+            own_limits = self._limits_of(joint)
+            other_limits = usual._limits_of(joint)
+            if own_limits != other_limits:
                 yield f"{name} {own_limits}, where the other {other_limits}"
 
     def _limits_of(self, joint: int) -> str:

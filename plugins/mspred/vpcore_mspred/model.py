@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from vpcore import UserError, layers
 from vpcore.bounds import Count, Depth
-from vpcore.components import Gaussian, Latent, RecurrentPredictor, Site, State
+from vpcore.components import Gaussian, Latent, Site, SkimmingPredictor, State
 from vpcore.signals import features
 
 
@@ -30,7 +30,7 @@ class Stack(nn.Module):
         return self.out_proj(layers.stack_steps(steps[-keep:] if keep else steps)), state
 
 
-class ConvLSTM(RecurrentPredictor):
+class ConvLSTM(SkimmingPredictor):
     """Predicts the next tick's feature map with stacked ConvLSTM cells. Its output ends in tanh."""
 
     channels_last = True
@@ -54,11 +54,6 @@ class ConvLSTM(RecurrentPredictor):
         inputs += layers.map_channels(site.conditions)
         self.stack = Stack(inputs, options.hidden, options.cells, channels)
         self.output = features(channels, *size)
-
-    def advance(
-        self, x: Tensor, z: Tensor | None, state: State, *conditions: Tensor
-    ) -> tuple[Tensor, State]:
-        return self.skim(x, z, state, x.shape[1], *conditions)
 
     def skim(
         self, x: Tensor, z: Tensor | None, state: State, keep: int, *conditions: Tensor

@@ -88,7 +88,8 @@ class Climatology(Baseline):
             # The second test ends the search for a phase that is rare or absent.
             if min(map(len, by_phase)) == limit or seen > 4 * limit * len(by_phase):
                 break
-        if not (count := min(map(len, by_phase))):
+        count = min(map(len, by_phase))
+        if not count:
             return {}
         members = torch.stack([torch.stack(found[:count]) for found in by_phase], dim=1)
         if signal.missing:

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from vpcore.layers import sampling_grid
+
 MAX_SIDE = 128
 """The flow is estimated on frames that are halved until they are no larger."""
 MIN_SIDE = 12
@@ -26,11 +28,7 @@ def sample(
     the maps' own.
     """
     height, width = size or maps.shape[-2:]
-    y, x = (
-        (2 * torch.arange(count, device=maps.device, dtype=maps.dtype) + 1) / count - 1
-        for count in shift.shape[-2:]
-    )
-    grid = torch.stack([x + shift[:, 0] * (2 / width), y[:, None] + shift[:, 1] * (2 / height)], -1)
+    grid = sampling_grid(shift[:, 0] * (2 / width), shift[:, 1] * (2 / height))
     return functional.grid_sample(maps, grid, padding_mode=padding, align_corners=False)
 
 

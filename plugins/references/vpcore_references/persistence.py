@@ -59,7 +59,8 @@ class Periodic(FromContext):
 
 def _same_phase(task: Task) -> list[int]:
     """For each forecast step whose phase the context has, the latest context step with it."""
-    if not (cycle := task.signal.cycle):
+    cycle = task.signal.cycle
+    if not cycle:
         return []
     latest = {time % cycle: step for step, time in enumerate(task.context)}
     return [latest[time % cycle] for time in task.times if time % cycle in latest]

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from vpcore import UserError, layers
 from vpcore.bounds import Depth
-from vpcore.components import RecurrentPredictor, Site, State
+from vpcore.components import Site, SkimmingPredictor, State
 from vpcore.signals import Signal, features
 from vpcore_sttr.attention import FeedForward, Mixer, Tokeniser, TokenOptions
 
@@ -25,7 +25,7 @@ class TransformerOptions(TokenOptions):
     """How many times wider than a token each MLP is."""
 
 
-class Transformer(RecurrentPredictor):
+class Transformer(SkimmingPredictor):
     """Causal ViT blocks over one token a step, or the ST-Transformer over one token a joint.
 
     Its state is the tokens in its window. Past the window, it slides and counts positions anew.
@@ -52,11 +52,6 @@ class Transformer(RecurrentPredictor):
         values = sum(math.prod(signal.shape) for signal in site.conditions)
         self.condition_proj = nn.Linear(values, width) if values else None
         self.output = features(*site.input.shape)
-
-    def advance(
-        self, x: Tensor, z: Tensor | None, state: State, *conditions: Tensor
-    ) -> tuple[Tensor, State]:
-        return self.skim(x, z, state, x.shape[1], *conditions)
 
     def skim(
         self, x: Tensor, z: Tensor | None, state: State, keep: int, *conditions: Tensor

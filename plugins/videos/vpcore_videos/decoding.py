@@ -102,7 +102,8 @@ def decode(
 
     how = (rate, gaps, deep) if footage.is_video else ()
     entry = cache.entry(footage.sources, "frames", shape, *how)
-    if not (index := entry.with_suffix(".npz")).exists():
+    index = entry.with_suffix(".npz")
+    if not index.exists():
         entry.unlink(missing_ok=True)
     dtype = info.dtype if deep or not footage.is_video else "uint8"
     frames = cache.stored(entry, steps, dtype, shape)

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
 
 from vpcore import UserError
 from vpcore.errors import some
@@ -12,7 +11,9 @@ from vpcore.recordings.reader import OTHER_DATA
 from vpcore_videos.names import MASK_WORDS, has_role
 
 
-def find_footage(root: Path, options: Any, *, format_1: bool) -> list[Footage]:
+def find_footage(
+    root: Path, time_format: str | None, *, labels: bool, gaps: bool, format_1: bool
+) -> list[Footage]:
     """Every clip at or below a path. Masks are not footage, nor is a lone picture.
 
     Format 1 went by suffixes and by the natural order of names, and its splits count in that.
@@ -20,7 +21,7 @@ def find_footage(root: Path, options: Any, *, format_1: bool) -> list[Footage]:
     found, folders = [], defaultdict(list)
     for path in files.find(root, files.IMAGES | files.VIDEOS):
         is_image = path.suffix.lower() in files.IMAGES
-        if is_image and options.labels and has_role(path.relative_to(root), MASK_WORDS):
+        if is_image and labels and has_role(path.relative_to(root), MASK_WORDS):
             continue
         if is_image if format_1 else is_frame(path):
             folders[path.parent].append(path)
@@ -31,7 +32,7 @@ def find_footage(root: Path, options: Any, *, format_1: bool) -> list[Footage]:
         if frames and format_1:
             found.append(Footage(folder, tuple(frames)))
         elif len(frames) > 1:
-            found.append(Footage.series(frames, options.time_format, gaps=options.gaps))
+            found.append(Footage.series(frames, time_format, gaps=gaps))
     if found:
         return sorted(found, key=lambda clip: files.natural(clip.path))
     if stills := [path for paths in folders.values() for path in paths]:

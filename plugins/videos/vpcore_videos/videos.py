@@ -56,10 +56,18 @@ class Videos(Reader):
         """How the images' whole names give their times, for `strptime`: `"cam_%d-%m-%Y"`, say.
         It is needed only where that is ambiguous."""
 
+    options: Options
+
     def __init__(self, options: Options, facts: Mapping[str, Any]) -> None:
         super().__init__(options, facts)
         root = data_path(options, "a video, or a folder of videos or images")
-        footage = find_footage(root, options, format_1=self.format_1)
+        footage = find_footage(
+            root,
+            options.time_format,
+            labels=options.labels,
+            gaps=options.gaps,
+            format_1=self.format_1,
+        )
         self.infos = dict(zip(footage, for_each("Looking", decoding.probe, footage), strict=True))
         self._former_fps = facts.get("fps")
         signal = self._signal()
@@ -186,7 +194,7 @@ class Videos(Reader):
 
     @classmethod
     def read_context(
-        cls, source: Any, streams: Mapping[str, Signal], options: Any, frames: int, ahead: int
+        cls, source: Any, streams: Mapping[str, Signal], options: Options, frames: int, ahead: int
     ) -> Clip:
         has_own_reader = cls.read_clip.__func__ is not Reader.read_clip.__func__  # type: ignore[attr-defined]
         if has_own_reader or not (isinstance(source, Path) and is_footage(source)):

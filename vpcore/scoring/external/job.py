@@ -100,7 +100,8 @@ def score_forecasts(
 def _as_path(source: object) -> object:
     if not isinstance(source, str | os.PathLike):
         return source
-    if not (path := Path(source).expanduser()).exists():
+    path = Path(source).expanduser()
+    if not path.exists():
         raise UserError(f"{path} does not exist. Check the path.")
     return path
 
@@ -140,7 +141,8 @@ def _with_context(scored: Scored, frames: int | None) -> Scored:
     if scored.context is not None:
         raise UserError("data.context takes the context from the truth. Give no other beside it.")
     whole = scored.truth
-    if (length := len(whole[0])) <= frames:
+    length = len(whole[0])
+    if length <= frames:
         raise UserError(f"data.context is {frames}, but the truth has {length} steps. Lower it.")
     return attrs.evolve(
         scored,

@@ -66,7 +66,8 @@ class Options:
         keys = _checked(scoring, EvalKeys, "eval")
         keys = attrs.evolve(keys, metrics=tuple(dict.fromkeys([*metrics, *keys.metrics])))
         options = cls(_checked(data, DataKeys, "data"), keys, tables)
-        if (span := options.data.range) and span[0] >= span[1]:
+        span = options.data.range
+        if span and span[0] >= span[1]:
             raise UserError(f"--set: data.range: got {list(span)}. Write [low, high], low first.")
         return options
 

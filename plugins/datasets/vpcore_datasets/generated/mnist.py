@@ -52,6 +52,8 @@ class MovingMnist(Dataset):
         """Test on the clips in this file in `path`, `[time, clips, height, width]`, as in
         `mnist_test_seq.npy`. There is no `centers` stream then."""
 
+    options: Options
+
     def __init__(self, options: Options, facts: Mapping[str, Any]) -> None:
         super().__init__(options, facts)
         if min(options.size) < SIDE + 8:
@@ -81,6 +83,7 @@ class MovingMnist(Dataset):
 
     @cached_property
     def _test_clips(self) -> Any:
+        assert self.options.test_file
         path = (self.options.path or Path()) / self.options.test_file
         if not path.is_file():
             raise UserError(

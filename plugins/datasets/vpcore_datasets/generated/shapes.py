@@ -36,6 +36,8 @@ class Shapes(Dataset):
         speeds: tuple[Weight, Weight] = (1.0, 2.0)
         """The lowest and the highest speed, in pixels a frame."""
 
+    options: Options
+
     def __init__(self, options: Options, facts: Mapping[str, Any]) -> None:
         super().__init__(options, facts)
         if min(options.size) < 8:

@@ -108,7 +108,7 @@ class Mpjpe32(Metric):
     kinds = ("pose",)
 
     @classmethod
-    def objection(cls, options: Any, signal: Signal) -> str | None:
+    def objection(cls, options: object, signal: Signal) -> str | None:
         return None if signal.names == JOINT_NAMES else "needs Human3.6M's 22 joints"
 
     def score(self, forecast: Tensor, target: Tensor) -> Score:

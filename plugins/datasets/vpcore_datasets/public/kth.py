@@ -82,6 +82,8 @@ class Kth(Recorded):
         keypoints: Path | None = None
         """The folder of the keypoint files, if it is not `path`."""
 
+    options: Options
+
     def __init__(self, options: Options, facts: Mapping[str, Any]) -> None:
         super().__init__(options, facts)
         self.views = 1 + options.flip
@@ -140,7 +142,7 @@ class Kth(Recorded):
                 self.recordings[split] += (own for own in sequences if len(own.times) >= least)
 
     @classmethod
-    def inheritance(cls, options: Any, facts: Mapping[str, Any]) -> dict[str, Any]:
+    def inheritance(cls, options: Options, facts: Mapping[str, Any]) -> dict[str, Any]:
         return {"first_test_person": FIRST_TEST_PERSON[options.protocol], **facts}
 
     def starts(self, split: Split, recording: Recording, window: Window) -> Sequence[int]:

@@ -59,6 +59,8 @@ class SynPick(Recorded):
         """Test clips are chosen as if they had so many frames, after `stride`, so that all models
         are scored on the same ones. By default, as many as the model needs."""
 
+    options: Options
+
     def __init__(self, options: Options, facts: Mapping[str, Any]) -> None:
         super().__init__(options, facts)
         root = data_path(options, "the folder of SynPickVP's train, val and test")
@@ -107,12 +109,14 @@ class SynPick(Recorded):
                 return [step.get(GRIPPER, [np.nan, np.nan]) for step in objects]
 
         def picture(path: Path) -> np.ndarray:
-            if (pixels := images.read_image(path)).dtype != np.uint8:
+            pixels = images.read_image(path)
+            if pixels.dtype != np.uint8:
                 raise UserError(f"{path} has 16 bits; SynPickVP's images have 8")
             return images.fit(pixels, size, 3).transpose(2, 0, 1)
 
         def mask(path: Path) -> np.ndarray:
-            if (ids := images.read_mask(path, size)).max() > GRIPPER:
+            ids = images.read_mask(path, size)
+            if ids.max() > GRIPPER:
                 raise UserError(
                     f"{path} holds the id {ids.max()}; SynPickVP's classes are 0 to {GRIPPER}"
                 )
@@ -153,7 +157,8 @@ class SynPick(Recorded):
 
 def _numbers(path: Path, count: int) -> list[str]:
     """The episode, and for an image its frame."""
-    if len(numbers := re.findall(r"[0-9]{6}", path.stem)) < count:
+    numbers = re.findall(r"[0-9]{6}", path.stem)
+    if len(numbers) < count:
         raise UserError(
             f"{path} is not named as SynPickVP's files are, with six digits for the episode"
         )
