@@ -61,7 +61,7 @@ class Forecaster:
         self.input, self.signal = next(iter(self.streams.items()))
         self.span = (data.context - 1) * data.stride + 1
         """How many frames of a clip are needed."""
-        self._resized = self.model
+        self._resized = self.model  # `graph_for` keeps the graph of the latest other size here
 
     @torch.no_grad()
     def predict(
@@ -108,9 +108,9 @@ class Forecaster:
         actions are compared on the same futures.
         """
         clips, inputs, ahead = list(clips), inputs or {}, self.frames_ahead(horizon)
-        if odd := {name: len(x) for name, x in inputs.items() if len(x) != len(clips)}:
+        if wrong := {name: len(x) for name, x in inputs.items() if len(x) != len(clips)}:
             raise UserError(
-                f"there are {len(clips)} clips, but inputs for {odd}. Give one for each."
+                f"there are {len(clips)} clips, but inputs for {wrong}. Give one for each."
             )
         read = []
         for index, clip in enumerate(clips):
@@ -122,7 +122,8 @@ class Forecaster:
             raise UserError(f"give clips of one size and type, not {some(kinds) or 'none'}")
         graph = self.graph_for(read[0])
         plan = graph.plan(graph.request(horizon, heads))
-        arrays, size = _allocate(graph, plan, len(read), samples), self._max_batch(graph, plan)
+        arrays = _allocate(graph, plan, len(read), samples)
+        size = self._max_batch(graph, plan)
         for start in range(0, len(read), size):
             with self.running():
                 shared = self.rollout(graph, plan, read[start : start + size], seed)
@@ -183,7 +184,8 @@ class Forecaster:
     ) -> Forecast:
         """Finish the rollout of one clip, which has run up to its plan's fork."""
         arrays, topology = _allocate(graph, plan, 1, samples), graph.topology
-        white, stride = self._fill(arrays, graph, plan, shared), self.spec.data.options.stride
+        white = self._fill(arrays, graph, plan, shared)
+        stride = self.spec.data.options.stride
         times, context, results = {}, {}, graph.results
         for head, series in plan.outputs.items():
             times[head] = [time * stride for time in topology.times(head, len(series))]
@@ -218,10 +220,11 @@ class Forecaster:
 
 def _check_overrides(trained: Spec, spec: Spec) -> None:
     read_by = tuple(f"data.{key}" for key in spec.data.cls.forecast_options)
-    if odd := [key for key in differences(trained, spec) if not key.startswith(_APPLIED + read_by)]:
+    ignored = [key for key in differences(trained, spec) if not key.startswith(_APPLIED + read_by)]
+    if ignored:
         raise UserError(
-            f"--set {odd[0]} has no effect on a forecast. Remove it; the horizon, the number of "
-            "samples and the seed are arguments of their own."
+            f"--set {ignored[0]} has no effect on a forecast. Remove it; the horizon, the number "
+            "of samples and the seed are arguments of their own."
         )
 
 

@@ -55,7 +55,8 @@ def with_inputs(
     clip: Clip, inputs: Inputs, streams: Mapping[str, Signal], spec: Spec, ahead: int
 ) -> Clip:
     """A clip with further streams, whose rows start at the first frame of its source."""
-    found, (first, *others), options = dict(clip.streams), streams, spec.data.options
+    first, *others = streams
+    found, options = dict(clip.streams), spec.data.options
     for name, values in inputs.items():
         if name not in others:
             raise UserError(f"the model reads no input named {name!r}. {suggest(name, others)}")
@@ -91,6 +92,7 @@ def _arranged(rows: np.ndarray, signal: Signal, layout: str | None) -> np.ndarra
     """Rows as `[time, *shape]`. Maps are as the frames are, and a vector of one can be a number."""
     if signal.kind != "features":
         return media.arrange_clip(rows, signal, layout)
-    if rows.shape[1:] != signal.shape and (rows.ndim, signal.shape) != (1, (1,)):
+    are_scalars = rows.ndim == 1 and signal.shape == (1,)
+    if rows.shape[1:] != signal.shape and not are_scalars:
         raise UserError(f"a row has the shape {rows.shape[1:]}, but the model takes {signal.shape}")
     return rows.reshape(len(rows), *signal.shape)

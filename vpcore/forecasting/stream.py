@@ -47,9 +47,10 @@ class Stream:
 
         A model with several observed streams takes a dict, with a step of each.
         """
-        owner, layout = self._forecaster, self._forecaster.spec.data.options.layout
-        observed = {name: x for name, x in owner.streams.items() if x.role == "observed"}
-        steps = frame if isinstance(frame, dict) else {owner.input: frame}
+        forecaster = self._forecaster
+        layout = forecaster.spec.data.options.layout
+        observed = {name: x for name, x in forecaster.streams.items() if x.role == "observed"}
+        steps = frame if isinstance(frame, dict) else {forecaster.input: frame}
         if steps.keys() != observed.keys():
             raise UserError(f"this model needs a dict with a step of each of {list(observed)}")
         time_first = layout and "T" + layout.replace("T", "")
@@ -57,10 +58,8 @@ class Stream:
         for name, signal in observed.items():
             step = media.arrange_clip(np.asanyarray(steps[name])[None], signal, time_first)
             arrays[name] = media.check_clip(step, signal)
-            new, old = (
-                arrays[name],
-                self._frames[-1].streams[name] if self._frames else arrays[name],
-            )
+            new = arrays[name]
+            old = self._frames[-1].streams[name] if self._frames else new
             if (new.shape, new.dtype) != (old.shape, old.dtype):
                 raise UserError(
                     f"this frame is {new.dtype} {new.shape[1:]}, and the one before was "
@@ -73,6 +72,7 @@ class Stream:
         if not self._calls:
             return {}
         graph = self._forecaster.graph_for(Clip(arrays))
+        # The frame is repeated, without a copy, to fill a context. Only time 0 is encoded.
         clip = {
             name: torch.from_numpy(x)
             .to(graph.device)
@@ -96,27 +96,25 @@ class Stream:
 
         The rows of `inputs` start at the first frame that was pushed.
         """
-        owner, frames, data = (
-            self._forecaster,
-            list(self._frames),
-            self._forecaster.spec.data.options,
-        )
+        forecaster, frames = self._forecaster, list(self._frames)
+        data = forecaster.spec.data.options
         if not self.ready:
             raise UserError(
-                f"a forecast needs {owner.span} frames, and there are {len(frames)}. Give more."
+                f"a forecast needs {forecaster.span} frames, and there are {len(frames)}. "
+                "Give more."
             )
         arrays = {
             name: np.concatenate([f.streams[name] for f in frames]) for name in frames[0].streams
         }
-        clip, ahead = Clip(arrays, self._count - owner.span), owner.frames_ahead(horizon)
-        clip = with_inputs(clip, inputs or {}, owner.streams, owner.spec, ahead)
-        graph = owner.graph_for(clip)
+        clip, ahead = Clip(arrays, self._count - forecaster.span), forecaster.frames_ahead(horizon)
+        clip = with_inputs(clip, inputs or {}, forecaster.streams, forecaster.spec, ahead)
+        graph = forecaster.graph_for(clip)
         plan = graph.plan(graph.request(horizon, heads))
-        with owner.running():
-            rollout = owner.rollout(graph, plan, [clip], seed)
+        with forecaster.running():
+            rollout = forecaster.rollout(graph, plan, [clip], seed)
             for time, frame in enumerate(frames[:: data.stride], 1 - data.context):
                 for task, outputs in frame.encodings.items():
                     rollout.store(task, [time], outputs)
             encoded = frames[0].encodings
             rollout.run(call for call in plan.calls[: plan.fork] if call.task not in encoded)
-            return owner.forecast(graph, plan, rollout, clip, samples)
+            return forecaster.forecast(graph, plan, rollout, clip, samples)

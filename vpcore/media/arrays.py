@@ -42,11 +42,11 @@ class ZipMember:
     def __init__(self, path: Path, member: str) -> None:
         self.path, self.member = path, member
         with zipfile.ZipFile(path) as archive, archive.open(member) as file:
-            old = np.lib.format.read_magic(file) == (1, 0)
-            header = (
-                np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
-            )
-            self.shape, _, self.dtype = header(file)
+            if np.lib.format.read_magic(file) == (1, 0):
+                header = np.lib.format.read_array_header_1_0(file)
+            else:
+                header = np.lib.format.read_array_header_2_0(file)
+        self.shape, _, self.dtype = header
         self.ndim = len(self.shape)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
@@ -160,4 +160,5 @@ def arranged(values: np.ndarray, layout: str, wanted: str) -> np.ndarray:
     """A view with the axes in the wanted order. A missing axis gets the length 1."""
     absent = [axis for axis in wanted if axis not in layout]
     values = values.reshape(*values.shape, *[1] * len(absent))
-    return values.transpose([[*layout, *absent].index(axis) for axis in wanted])
+    axes = [*layout, *absent]
+    return values.transpose([axes.index(axis) for axis in wanted])

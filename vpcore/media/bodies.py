@@ -3,6 +3,7 @@
 A take is `[time, joints, 2 or 3]`.
 """
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from itertools import combinations
@@ -67,10 +68,9 @@ def find_up(takes: Sequence[np.ndarray], names: Sequence[str] = ()) -> list[floa
     # Y wins a tie, as it is the custom of BVH, and X is hardly ever up.
     axis = int((np.median(costs, axis=0) * [3, 1, 1.5]).argmin())
     heights = np.concatenate([take[..., axis] for take in takes]).mean(0)
-    heads, feet = (
-        [height for height, name in zip(heights, names, strict=False) if re.search(word, name)]
-        for word in ("(?i)head", "(?i)foot|ankle|toe")
-    )
+    joints = list(zip(heights, names, strict=False))
+    heads = [height for height, name in joints if re.search("(?i)head", name)]
+    feet = [height for height, name in joints if re.search("(?i)foot|ankle|toe", name)]
     up = [0.0, 0.0, 0.0]
     up[axis] = -1.0 if heads and feet and max(heads) < min(feet) else 1.0
     return up
@@ -140,8 +140,11 @@ def _find_across(takes: Sequence[np.ndarray], up: np.ndarray) -> list[int]:
 
 
 def _spans(takes: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """For some takes, `[time, joints, joints, axes]` between all joints in some frames."""
+    """The vectors between all joints, `[time, joints, joints, axes]`, in a subsample of takes.
+
+    Takes and their frames are strided, to keep about 8 frames or more of each take that is chosen.
+    """
     frames = min(MAX_FRAMES, max(16, MAX_PAIRS // takes[0].shape[1] ** 2))
-    chosen = takes[:: -(-len(takes) * 8 // frames)]
-    parts = [take[:: -(-len(take) * len(chosen) // frames)] for take in chosen]
+    chosen = takes[:: math.ceil(len(takes) * 8 / frames)]
+    parts = [take[:: math.ceil(len(take) * len(chosen) / frames)] for take in chosen]
     return [part[:, :, None] - part[:, None] for part in parts]

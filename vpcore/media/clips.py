@@ -114,7 +114,8 @@ def check_typical_value(
         return
     typical = np.median(values)
     if max(low - typical, typical - high) > spans * (high - low):
+        units = f" {variable.units}" if variable.units else ""
         raise UserError(
             f"{variable.name} has values around {typical:.7g}, far outside the model's range of "
-            f"{low:.7g} to {high:.7g}{variable.units and ' '}{variable.units}. {remedy}"
+            f"{low:.7g} to {high:.7g}{units}. {remedy}"
         )

@@ -126,7 +126,8 @@ class ColourScale:
 
 
 def _label(value: float) -> str:
-    plain, scientific = f"{value + 0:.12g}", f"{value:.3g}"
+    plain = f"{value + 0:.12g}"  # adding 0 turns -0.0 into 0.0
+    scientific = f"{value:.3g}"
     exact = math.isclose(float(scientific), value, rel_tol=1e-12)
     return scientific if exact and len(plain) > 6 else plain
 

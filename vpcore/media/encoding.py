@@ -22,11 +22,11 @@ def write_mp4(path: Path, frames: Iterable[np.ndarray], fps: float) -> None:
     first = next(rest)
     height, width = (side + side % 2 for side in first.shape[:2])
     padding = (0, height - first.shape[0]), (0, width - first.shape[1]), (0, 0)
-    rate = (
-        Fraction(fps).limit_denominator(1001)
-        if fps >= 1
-        else 1 / Fraction(1 / fps).limit_denominator(1001)
-    )
+    # 1001 is the denominator of NTSC's rates, such as 30000/1001.
+    if fps >= 1:
+        rate = Fraction(fps).limit_denominator(1001)
+    else:
+        rate = 1 / Fraction(1 / fps).limit_denominator(1001)
     with av.open(path, "w", format="mp4") as container:
         stream = container.add_stream(
             "libx264", rate, {"crf": "14"}, width=width, height=height, pix_fmt="yuv420p"

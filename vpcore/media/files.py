@@ -1,4 +1,4 @@
-"""Finding files as people keep them."""
+"""Finding data files in a folder tree, and the numbered frames among a folder's images."""
 
 import os
 import re
@@ -23,7 +23,7 @@ def natural(path: Path | str) -> list[str | int]:
     return [int(part) if index % 2 else part for index, part in enumerate(parts)]
 
 
-def _is_litter(name: str) -> bool:
+def _is_hidden(name: str) -> bool:
     return name.startswith(".") or name in _SYSTEM_FOLDERS
 
 
@@ -46,14 +46,14 @@ def find(
     visited = set()
     walk = os.walk(root, onerror=_unreadable if strict else None, followlinks=True)
     for folder, folders, names in walk:
-        # A run that is kept beside the data has pictures of its own.
+        # Skip a folder that a link has already led to, and a run, whose pictures are not data.
         real = os.path.realpath(folder)
         if real in visited or {"run.json", "spec.toml"} <= set(names):
             folders.clear()
             continue
         visited.add(real)
-        folders[:] = sorted(name for name in folders if deep and not _is_litter(name))
-        for path in (Path(folder, name) for name in names if not _is_litter(name)):
+        folders[:] = sorted(name for name in folders if deep and not _is_hidden(name))
+        for path in (Path(folder, name) for name in names if not _is_hidden(name)):
             wanted = path.suffix.lower() in suffixes
             if strict and (wanted or (deep and not path.suffix)):  # the latter may be a folder
                 _check_exists(path)

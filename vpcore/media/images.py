@@ -37,7 +37,7 @@ def read_image(path: Path) -> np.ndarray:
 
 
 def _pages(image: Image.Image) -> list[int]:
-    """Without the smaller previews that a TIFF can have."""
+    """The indices of a file's pages, without the smaller previews that a TIFF can have."""
     if image.format != "TIFF":
         return list(range(getattr(image, "n_frames", 1)))
     size = image.size

@@ -87,10 +87,10 @@ class Coco(NamedTuple):
 
 
 def read_coco(path: Path) -> Coco | None:
-    """Nothing, if this is some other JSON file."""
+    """A COCO file's keypoints, or None if this is some other JSON file."""
     with _reading(path, "JSON"):
         text = path.read_bytes()
-    letters = text.replace(b"\0", b"")  # as in UTF-16
+    letters = text.replace(b"\0", b"")  # so that the search below works in UTF-16 too
     if b'"annotations"' not in letters or b'"keypoints"' not in letters:
         return None
     with reading_json(path, "COCO keypoints") as coco:
@@ -109,9 +109,8 @@ def read_coco(path: Path) -> Coco | None:
         skeleton = next((c["skeleton"] for c in categories if c.get("skeleton")), ())
         names = next((c["keypoints"] for c in categories if c.get("keypoints")), ())
         pairs = [(int(start), int(end)) for start, end in skeleton]
-        first = (
-            0 if any(0 in pair for pair in pairs) else 1
-        )  # COCO counts from 1, some tools from 0
+        # COCO counts joints from 1, and some tools from 0.
+        first = 0 if any(0 in pair for pair in pairs) else 1
         bones = tuple((start - first, end - first) for start, end in pairs)
         return Coco(people, bones, tuple(map(str, names)))
 

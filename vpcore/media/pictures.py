@@ -83,6 +83,7 @@ class Panel:
         if scale := self.scale:
             return scale(values[0])
         if signal.kind == "labels":
+            # The background is first, and the colour of unlabelled cells is last.
             colours = [(0, 0, 0), *(colour for _, colour in self.classes()), (90, 90, 90)]
             pixels = np.array(colours)[np.where(values == UNLABELLED, -1, values).astype(int)]
         elif signal.kind == "heatmap":

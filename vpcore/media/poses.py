@@ -18,7 +18,7 @@ AZIMUTH, ELEVATION = math.radians(20), math.radians(17)
 TRAIL_STEPS = 60
 BACKGROUND, TILES = (250, 250, 252), ((232, 234, 238), (210, 214, 222))
 TRAIL_COLOUR = (230, 120, 20)
-SIDE_COLOURS = ((40, 110, 200), (50, 54, 62), (200, 60, 60))
+LEFT_COLOUR, MIDDLE_COLOUR, RIGHT_COLOUR = (40, 110, 200), (50, 54, 62), (200, 60, 60)
 """Of bones whose joint is named left, neither, or right."""
 
 
@@ -38,7 +38,8 @@ def staged(
     if signal.kind == "skeleton":
         above = (seen @ signal.up).min() - (signal.floor or 0)
         # A clip with a floor of its own is put on the usual one.
-        shift = -above * np.array(signal.up) * (abs(above) > 0.25 * _size(seen[0], signal))
+        if abs(above) > 0.25 * _size(seen[0], signal):
+            shift = -above * np.array(signal.up)
     sequences = [np.concatenate([past, future[..., :3]]) @ turn + shift for future in futures]
     if signal.kind == "skeleton":
         sequences = [_with_trail(steps) for steps in sequences]
@@ -109,7 +110,7 @@ def _axes(signal: Signal) -> np.ndarray:
 
 
 def _stride_axes(poses: np.ndarray, signal: Signal) -> np.ndarray:
-    """Such rows, with the right along the joints' main level motion, or else where a body faces."""
+    """As `_axes`, with right along the main horizontal motion, or else where the body faces."""
     right, up, _ = _axes(signal)
     moves = np.diff(poses, axis=0).reshape(-1, 3)
     if ACROSS in signal.groups:
@@ -146,4 +147,6 @@ def _with_trail(steps: np.ndarray) -> np.ndarray:
 
 def _colour(signal: Signal, joint: int) -> tuple[int, int, int]:
     name = signal.names[joint].lower() if signal.names else ""
-    return SIDE_COLOURS[0 if "left" in name else 2 if "right" in name else 1]
+    if "left" in name:
+        return LEFT_COLOUR
+    return RIGHT_COLOUR if "right" in name else MIDDLE_COLOUR

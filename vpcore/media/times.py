@@ -26,6 +26,7 @@ _DATES = ("Ymd", "dmY", "mdY", "Yj", "Ym", "mY", "ymd", "dmy", "mdy", "yj", "")
 _CLOCKS = ("HMSf", "HMS", "HM", "H", "")
 """Letters of `strptime`."""
 _DIGITS = {"Y": 4, "j": 3, "f": 3}
+"""The widths of the fields that do not have two digits."""
 YEAR = 365.25 * 86400
 
 
@@ -90,18 +91,18 @@ def series_of(path: Path) -> str | None:
 def name_times(paths: Sequence[Path], time_format: str | None = None) -> NameTimes:
     """The times of one series of files, from the numbers, decimals or dates in their names."""
     if time_format:
-        readings = [NameTimes.of([_parsed(path, time_format) for path in paths], dated=True)]
+        reading = NameTimes.of([_parsed(path, time_format) for path in paths], dated=True)
     else:
-        readings = [_best_reading(paths)]
-    if readings[0] is None:
+        reading = _best_reading(paths)
+    if reading is None:
         raise UserError(
             f"{paths[0].parent} has images whose names give the same time, such as "
-            f"{' and '.join(_twins(paths))}. Keep one of each."
+            f"{' and '.join(_names_with_same_time(paths))}. Keep one of each."
         )
-    return readings[0]
+    return reading
 
 
-def _twins(paths: Sequence[Path]) -> list[str]:
+def _names_with_same_time(paths: Sequence[Path]) -> list[str]:
     seen: dict[tuple[int, ...], Path] = {}
     for path in paths:
         twin = seen.setdefault(numbers_in(path), path)
@@ -130,11 +131,12 @@ def _best_reading(paths: Sequence[Path]) -> NameTimes | None:
         return NameTimes.of([0] * len(names))
     counted = min(filter(None, _as_numbers(names)), key=lambda r: r.gaps, default=None)
     readings = list(_as_dates(names))
-    full_years = [(reading, lead) for reading, letters, lead in readings if "Y" in letters]
+    full_years = [(reading, margin) for reading, letters, margin in readings if "Y" in letters]
+    candidates = full_years or [(reading, margin) for reading, _, margin in readings]
     dates = [
         reading
-        for reading, lead in full_years or [(reading, lead) for reading, _, lead in readings]
-        if not counted or reading.gaps <= counted.gaps - lead
+        for reading, margin in candidates
+        if not counted or reading.gaps <= counted.gaps - margin
     ]
     if not dates:
         return counted
@@ -181,7 +183,8 @@ def _as_numbers(names: Sequence[str]) -> Iterator[NameTimes | None]:
 def _as_dates(names: Sequence[str]) -> Iterator[tuple[NameTimes, str, int]]:
     """Each reading as a date or a time of day, with its format.
 
-    Last comes how many fewer gaps it must have than a plain number, to be believed.
+    The third value is its margin: how many fewer gaps it must have than the reading as a plain
+    number, to be preferred.
     """
     columns, varying = _columns([re.findall(r"[0-9]+", name) for name in names])
     if not varying:
@@ -190,6 +193,7 @@ def _as_dates(names: Sequence[str]) -> Iterator[tuple[NameTimes, str, int]]:
     ends_in_counter = (
         len(varying) == 1 and 2 < len(last[0]) < 7 and int(last[1]) == int(last[0]) + 1
     )
+    # Try every run of the names' numbers that includes all that vary, in every format.
     for start, stop in product(range(varying[0] + 1), range(varying[-1] + 1, len(columns) + 1)):
         fields = [[text.zfill(2) for text in column] for column in columns[start:stop]]
         if any(len(set(map(len, column))) > 1 for column in fields):
@@ -200,8 +204,9 @@ def _as_dates(names: Sequence[str]) -> Iterator[tuple[NameTimes, str, int]]:
             letters = date + clock
             widths = [_DIGITS.get(letter, 2) for letter in letters]
             if clock == "HMSf" and max(ends) - sum(widths) == 3:
-                widths[-1] = 6
+                widths[-1] = 6  # microseconds, not milliseconds
             edges = list(accumulate(widths, initial=0))
+            # The format must use all digits, and no field of it can span two numbers of the name.
             if edges[-1] != max(ends) or not ends <= set(edges) or len(letters) < 2:
                 continue
             if clock and date in ("Ym", "mY"):
@@ -210,8 +215,8 @@ def _as_dates(names: Sequence[str]) -> Iterator[tuple[NameTimes, str, int]]:
             dated = "Y" in date or (bool(date) and edges[-1] > 8)
             if seconds and (reading := NameTimes.of(seconds, dated=dated)):
                 # 59 then 100 can be the turn of an hour, or forty missing frames.
-                lead = 0 if dated or len(ends) > 2 else 2
-                yield reading, letters, max(lead, 1) if ends_in_counter else lead
+                margin = 0 if dated or len(ends) > 2 else 2
+                yield reading, letters, max(margin, 1) if ends_in_counter else margin
 
 
 def _seconds(digits: Sequence[str], letters: str, edges: Sequence[int]) -> list[float] | None:

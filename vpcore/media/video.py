@@ -62,15 +62,20 @@ def opened(source: Any, name: object = None) -> Iterator[Any]:
 
 def _orientation(frame: Any) -> Orientation:
     matrix = frame.side_data.get("DISPLAYMATRIX")
-    return (
-        Orientation() if matrix is None else Orientation.of_matrix(np.frombuffer(matrix, np.int32))
-    )
+    if matrix is None:
+        return Orientation()
+    return Orientation.of_matrix(np.frombuffer(matrix, np.int32))
 
 
 def is_deep(frame: Any) -> bool:
     """Whether a frame holds measurements of over 8 bits. Ten bits of YUV are only a picture."""
     layout = frame.format
     return bool(layout.components[0].bits > 8 and (layout.is_rgb or len(layout.components) < 3))
+
+
+def _declared_rate(stream: Any) -> float:
+    """Frames a second by the file's header, or else FFmpeg's default."""
+    return float(stream.guessed_rate or 25)
 
 
 def _packet_times(stream: Any) -> np.ndarray:
@@ -81,15 +86,15 @@ def _packet_times(stream: Any) -> np.ndarray:
 
 def _usual_interval(times: np.ndarray, stream: Any) -> float:
     if len(times) < 2:
-        return 1 / float(stream.guessed_rate or 25)
+        return 1 / _declared_rate(stream)
     return float(np.quantile(np.diff(times), 0.5, method="lower"))
 
 
 def probe(path: Path) -> VideoInfo:
-    """Look through a video."""
+    """A video's size, rate, colour and orientation."""
     with opened(path) as stream:
         times = _packet_times(stream)
-        fps, interval = float(stream.guessed_rate or 25), _usual_interval(times, stream)
+        fps, interval = _declared_rate(stream), _usual_interval(times, stream)
     if len(times) > 1:
         steps = np.diff(times)
         measured = float(1 / steps[steps <= PAUSE * interval].mean())
@@ -128,11 +133,11 @@ def pixels(frame: Any, size: tuple[int, int], channels: int, *, deep: bool = Fal
     """A decoded frame as upright `[height, width, channels]`: uint8, or with `deep` uint16."""
     turn = _orientation(frame)
     height, width = turn.size(size)
-    formats = ("gray16le", "rgb48le") if deep else ("gray", "rgb24")
+    grey_format, colour_format = ("gray16le", "rgb48le") if deep else ("gray", "rgb24")
     values = frame.to_ndarray(
         width=width,
         height=height,
-        format=formats[0] if channels == 1 else formats[1],
+        format=grey_format if channels == 1 else colour_format,
         interpolation="AREA",
         dst_color_range="JPEG",
     )
@@ -146,7 +151,7 @@ def planes(frame: Any) -> Iterator[np.ndarray]:
         bits = [part.bits for part in layout.components if part.plane == index]
         if not bits:  # a palette
             continue
-        depth = sum(-(-own // 8) for own in bits)
+        depth = sum(math.ceil(count / 8) for count in bits)
         depth = depth if layout.is_planar else max(1, layout.padded_bits_per_pixel // 8)
         width = min(plane.width, abs(plane.line_size) // depth)
         rows = np.frombuffer(plane, np.uint8).reshape(plane.height, -1)
@@ -170,30 +175,31 @@ def _time(frame: Any, stream: Any) -> float | None:
 
 def shown(stream: Any, name: object, pause: float | None = None) -> Iterator[Shown]:
     """The frames from here on. One that is held for over `pause` seconds ends when it is due to."""
-    usual = 1 / float(stream.guessed_rate or 25)
+    usual = 1 / _declared_rate(stream)
 
     def ended(frame: Any, start: float, end: float) -> Shown:
         if pause and end - start > pause:
-            return Shown(frame, start, start + min(latest, pause))
+            return Shown(frame, start, start + min(last_duration, pause))
         if end - start > LONGEST_HOLD and not pause:
             raise UserError(
                 f"{name} has no frame for {end - start:.0f} s. Cut it at {start:.0f} s."
             )
         return Shown(frame, start, end)
 
-    previous, since, latest = None, -math.inf, usual
+    previous, previous_start, last_duration = None, -math.inf, usual
     for frame in cancellable(stream.container.decode(stream)):
-        time = _time(frame, stream) if pause else frame.time  # format 1 counted by the latter
-        if time is None or time <= since:
-            time = 0.0 if previous is None else since + usual
+        # Runs of format 1 have no `pause`, and their splits were counted by `frame.time`.
+        time = _time(frame, stream) if pause else frame.time
+        if time is None or time <= previous_start:
+            time = 0.0 if previous is None else previous_start + usual
         if previous is not None:
-            own = ended(previous, since, time)
-            yield own
-            latest = own.end - own.start
-        previous, since = frame, time
+            timed = ended(previous, previous_start, time)
+            yield timed
+            last_duration = timed.end - timed.start
+        previous, previous_start = frame, time
     if previous is not None:
         duration = float(previous.duration * previous.time_base) if previous.duration else usual
-        yield ended(previous, since, since + duration)
+        yield ended(previous, previous_start, previous_start + duration)
 
 
 def on_clock(
@@ -201,15 +207,15 @@ def on_clock(
 ) -> Iterator[tuple[Shown, range]]:
     """Each frame with the ticks of an even clock at which it is on screen. Gaps have no frame."""
     tick, end = 0, None
-    for own in frames:
-        origin = own.start if origin is None else origin
-        slack = min(1 / fps, own.end - own.start) / 4  # timestamps are rounded
-        if own.start != end:
-            first = math.ceil((own.start - slack - origin) * fps)
+    for timed in frames:
+        origin = timed.start if origin is None else origin
+        slack = min(1 / fps, timed.end - timed.start) / 4  # timestamps are rounded
+        if timed.start != end:  # the first frame, or one after a gap, which skips at least one tick
+            first = math.ceil((timed.start - slack - origin) * fps)
             tick = first if end is None else max(first, tick + 1)
-        stop = max(tick, math.ceil((own.end - slack - origin) * fps))
-        yield own, range(tick, stop)
-        tick, end = stop, own.end
+        stop = max(tick, math.ceil((timed.end - slack - origin) * fps))
+        yield timed, range(tick, stop)
+        tick, end = stop, timed.end
 
 
 def pause_after(interval: float, fps: float) -> float:
@@ -223,9 +229,9 @@ def decode(
     """Upright frames `[height, width, channels]`: those on screen at `fps`, or without it all."""
     with opened(source, name) as stream:
         frames = shown(stream, name or source, None if fps else math.inf)
-        for own, ticks in on_clock(frames, fps or 1):
+        for timed, ticks in on_clock(frames, fps or 1):
             for _ in ticks if fps else range(1):
-                yield pixels(own.frame, size, channels, deep=is_deep(own.frame))
+                yield pixels(timed.frame, size, channels, deep=is_deep(timed.frame))
 
 
 class Ending(NamedTuple):
@@ -243,10 +249,11 @@ def ending(path: Path, count: int, fps: float | None, *, gaps: bool = True) -> E
     with opened(path) as stream:
         first = next(stream.container.decode(stream))
         origin = _time(first, stream) if gaps else first.time
-        rate = float(stream.guessed_rate or 25)
+        rate = _declared_rate(stream)
         seekable = origin is not None and SEEKABLE & set(stream.container.format.name.split(","))
     with opened(path) as stream:
         times = _packet_times(_seek(stream, LATEST)) if seekable else np.zeros(0)
+    # Decode from `reach` seconds before the end, and from further back while frames are lacking.
     reach = (count + 2) / (fps or rate) + 2 / rate
     while True:
         start = times[-1] - reach if len(times) and times[-1] - reach > (origin or 0) else None
@@ -266,19 +273,19 @@ def _ending_from(
     gaps: bool,
 ) -> Ending:
     with opened(path) as stream:
-        rate = float(stream.guessed_rate or 25)
+        rate = _declared_rate(stream)
         earlier = None if start is None else max(origin or 0, start - 256 / rate)
         interval = _usual_interval(_packet_times(_seek(stream, earlier)), stream)
     pause = pause_after(interval, fps or 1 / interval) if gaps else None
     frames: deque[Any] = deque(maxlen=count)
     stop, end, gap = 0, None, None
     with opened(path) as stream:
-        for own, ticks in on_clock(shown(_seek(stream, start), path, pause), fps or rate, origin):
-            if end is not None and own.start != end:
+        for timed, ticks in on_clock(shown(_seek(stream, start), path, pause), fps or rate, origin):
+            if end is not None and timed.start != end:
                 frames.clear()
-                gap = own.start
-            frames.extend([own.frame] * (len(ticks) if fps else 1))
-            stop, end = ticks.stop, own.end
+                gap = timed.start
+            frames.extend([timed.frame] * (len(ticks) if fps else 1))
+            stop, end = ticks.stop, timed.end
     return Ending(list(frames), max(0, stop - len(frames)), gap if len(frames) < count else None)
 
 

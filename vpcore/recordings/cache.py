@@ -28,11 +28,8 @@ def entry(sources: Iterable[Path], *how: object) -> Path:
     digest = hashlib.sha256(repr((VERSION, how)).encode())
     for source in sources:
         stat = source.stat()
-        digest.update(
-            repr(
-                (str(source.absolute()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
-            ).encode()
-        )
+        identity = (str(source.absolute()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+        digest.update(repr(identity).encode())
     return cache_folder() / "decoded" / digest.hexdigest()[:32]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import attrs
 import numpy as np
 
-FASTEST_DRIFT = 2.0
+MAX_DRIFT = 2.0
 """Cells a frame."""
 ZOOM_CHANCE, DRIFT_CHANCE, SKIP_CHANCE = 0.5, 0.5, 0.3
 
@@ -30,17 +30,19 @@ class Crop:
     ) -> "Crop":
         """Coarser, quicker or drifting, at random, as far as the grid and the `frames` left allow.
 
-        So one storm stands for others of another size, lifetime and heading.
+        As augmentation, this varies the size, the lifetime and the heading of what a clip shows.
         """
         random = np.random.default_rng([seed, 1])
         zooms, drifts, skips = random.random(3) < (ZOOM_CHANCE, DRIFT_CHANCE, SKIP_CHANCE)
-        velocity = random.normal(size=2).clip(-FASTEST_DRIFT, FASTEST_DRIFT)
+        velocity = random.normal(size=2).clip(-MAX_DRIFT, MAX_DRIFT)
         path = (np.arange(length)[:, None] * velocity).round().astype(int)
         crop = cls(size=size, skip=2 if skips and frames >= 2 * length - 1 else 1)
         offsets = tuple((down, across) for down, across in (path - path.min(0)).tolist())
-        if zooms and (coarser := attrs.evolve(crop, zoom=2)).fits(grid):
+        coarser = attrs.evolve(crop, zoom=2)
+        if zooms and coarser.fits(grid):
             crop = coarser
-        if drifts and (drifting := attrs.evolve(crop, offsets=offsets)).fits(grid):
+        drifting = attrs.evolve(crop, offsets=offsets)
+        if drifts and drifting.fits(grid):
             crop = drifting
         return crop
 

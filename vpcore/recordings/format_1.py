@@ -21,8 +21,10 @@ def is_format_1(facts: Mapping[str, Any]) -> bool:
 
 
 def _sized(entry: Entry) -> Entry:
-    """A format-1 entry with its shape, which its parts reach."""
-    return entry | {"shape": [max(part[index] for part in entry["parts"]) for index in (2, 4)]}
+    """A format-1 entry with a shape: as many rows and frames as its parts reach."""
+    rows = max(end_row for _, _, end_row, _, _ in entry["parts"])
+    frames = max(end_frame for _, _, _, _, end_frame in entry["parts"])
+    return entry | {"shape": [rows, frames]}
 
 
 def migrated(
@@ -67,7 +69,7 @@ def _three_frames(recording: Recording) -> str:
     """Format 1's fingerprint."""
     values = next(iter(recording.streams.values()))
     digest = hashlib.sha256(repr(values.shape).encode())
-    for share in (0, 1, 2):
-        row, time = (share * (len(span) - 1) // 2 for span in (recording.rows, recording.times))
+    for halves in (0, 1, 2):  # the first, the middle and the last frame
+        row, time = (halves * (len(span) - 1) // 2 for span in (recording.rows, recording.times))
         digest.update(np.asarray(values[row, time : time + 1]).tobytes())
     return digest.hexdigest()[:16]

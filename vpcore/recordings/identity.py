@@ -35,7 +35,9 @@ def hash_block(frames: np.ndarray) -> np.ndarray:
     planes = frames.reshape(len(frames), frames.shape[1] if frames.ndim == 4 else 1, -1)
     # Comparisons with NaN are false, so missing values do not make a frame less blank.
     varied = (np.fmin.reduce(planes, axis=2) < np.fmax.reduce(planes, axis=2)).any(axis=1)
-    hashes = [frame_hash(frame, blank=not own) for frame, own in zip(planes, varied, strict=True)]
+    hashes = [
+        frame_hash(frame, blank=not varies) for frame, varies in zip(planes, varied, strict=True)
+    ]
     return np.array(hashes, np.int64)
 
 
@@ -115,6 +117,7 @@ def commonplace(recordings: Sequence[np.ndarray]) -> FrameSet:
     found = []
     for hashes in recordings:
         found.append(hashes[hashes & BLANK == BLANK])
+        # In a sorted row, a hash that occurs n times equals the one n - 1 places before it.
         ordered = np.sort(hashes, axis=1)
         later = ordered[:, MIN_RECURRENCES - 1 :]
         found.append(later[later == ordered[:, : later.shape[1]]])

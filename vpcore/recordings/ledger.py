@@ -42,9 +42,12 @@ def match(recordings: Sequence[Recording], entries: Entries) -> dict[Recording, 
     same = {r: by_key[fingerprint(hashes_of(r))] + by_key[r.checksum] for r in recordings}
 
     def grown(recording: Recording, index: int) -> bool:
-        rows, frames = entries[index][1]["shape"]
-        return bool(fingerprint(hashes_of(recording)[:rows, :frames]) == entries[index][1]["print"])
+        """Whether the recording starts with what the entry recorded."""
+        _, entry = entries[index]
+        rows, frames = entry["shape"]
+        return bool(fingerprint(hashes_of(recording)[:rows, :frames]) == entry["print"])
 
+    # By the same contents and name, then by the contents alone, then as a file that has grown.
     return pair_off(
         recordings,
         lambda r: [index for index in same[r] if entries[index][0] == r.name],
@@ -131,16 +134,20 @@ def divide_anew(
     known = match(ordered, ancestors)
     new = _distinct([r for r in ordered if r not in known], [entry for _, entry in ancestors])
     used = set(known.values())
-    # Where a file that was trained on has been replaced, its name and length are reason enough.
+    # A new file with the name and shape of a missing one that was trained on is taken for that one.
     gone = {
-        (n, *e["shape"]): i for i, (n, e) in enumerate(ancestors) if i not in used and _trains(e)
+        (name, *entry["shape"]): index
+        for index, (name, entry) in enumerate(ancestors)
+        if index not in used and _trains(entry)
     }
-    alike = {r: gone[key] for r in new if (key := (r.name, *hashes_of(r).shape)) in gone}
+    keys = {recording: (recording.name, *hashes_of(recording).shape) for recording in new}
+    alike = {recording: gone[key] for recording, key in keys.items() if key in gone}
     alike |= lookalikes(new, {index: entry for index, (_, entry) in enumerate(ancestors)})
 
     sketches = {recording: sketch(recording) for recording in recordings}
     copies = reencoded([*known, *new], sketches)
 
+    # `kept` parts stay in the split that an ancestor gave them. `fresh` ones have none yet.
     kept: Division = {split: [] for split in SPLITS}
     fresh = [
         Part.whole(recording)
@@ -148,15 +155,18 @@ def divide_anew(
         if recording not in alike and recording not in copies
     ]
     for recording, index in (known | alike).items():
-        entry, whole = ancestors[index][1], Part.whole(recording)
-        if named[recording.name] == "train" != named_split(ancestors[index][0]):  # moved there
+        former_name, entry = ancestors[index]
+        whole = Part.whole(recording)
+        moved_to_train = named[recording.name] == "train" and named_split(former_name) != "train"
+        if moved_to_train:
             kept["train"].append(whole)
             continue
         for split, part in _parts(recording, entry):
             kept[split].append(part)
         rows, frames = entry["shape"]
-        added = Part(recording, whole.rows[:rows], whole.frames[frames:])
-        fresh += [part for part in (added, whole._replace(rows=whole.rows[rows:])) if part.size]
+        added_frames = Part(recording, whole.rows[:rows], whole.frames[frames:])
+        added_rows = whole._replace(rows=whole.rows[rows:])
+        fresh += [part for part in (added_frames, added_rows) if part.size]
 
     splitter = Splitter(needed, commonplace([hashes_of(r) for r in recordings]), trained)
     given = {split: [p for p in fresh if named[p.recording.name] == split] for split in SPLITS}

@@ -84,7 +84,11 @@ def reencoded(recordings: Sequence[Recording], sketches: Mapping[Recording, str]
 
 
 def _differ_by_noise(first: Recording, second: Recording) -> bool:
-    """Noise is small beside the motion, is everywhere, and is no change of brightness."""
+    """Whether the difference looks like a codec's noise.
+
+    It must be small beside the motion, touch many values, and not be explained by a linear fit,
+    which would be a change of brightness or contrast.
+    """
     frames = _sample(first)
     error = (_sample(second) - frames).ravel()
     design = np.stack([np.ones(frames.size), frames.ravel()], axis=1)

@@ -107,6 +107,7 @@ def chained(parts: Sequence[Part], ignored: FrameSet) -> list[Part]:
     lengths = np.concatenate([np.full(len(part.rows), len(part.frames)) for part in parts])
     row_of = np.repeat(np.arange(len(lengths)), lengths)
     time_of = np.arange(len(hashes)) - (np.cumsum(lengths) - lengths)[row_of]
+    # Sorting makes equal frames neighbours. Keep the pairs that lie in different rows.
     order = np.argsort(hashes, kind="stable")
     first, second = order[:-1], order[1:]
     shared = (hashes[first] == hashes[second]) & (row_of[first] != row_of[second])
@@ -115,7 +116,7 @@ def chained(parts: Sequence[Part], ignored: FrameSet) -> list[Part]:
     if not len(first):
         return list(parts)
     _, distinct = np.unique(row_of[first] * len(lengths) + row_of[second], return_index=True)
-    links = defaultdict(list)
+    links = defaultdict(list)  # for each row: (another row, how much later that one starts)
     for a, b in zip(first[distinct], second[distinct], strict=True):
         links[row_of[a]].append((row_of[b], time_of[a] - time_of[b]))
         links[row_of[b]].append((row_of[a], time_of[b] - time_of[a]))

@@ -66,12 +66,7 @@ class Reader(Recorded):
 
     def divide(self, recordings: Sequence[Recording]) -> None:
         """Set `recordings`: as the run remembers them, or divided anew, and cut at their gaps."""
-        self.all = [
-            recording
-            if recording.hashes is not None
-            else attrs.evolve(recording, hashes=hash_frames(next(iter(recording.streams.values()))))
-            for recording in recordings
-        ]
+        self.all = [_with_hashes(recording) for recording in recordings]
         needed = frames_needed(self.options)
         is_new = "splits" not in self.facts
         if is_new:
@@ -171,10 +166,17 @@ class Reader(Recorded):
         for recording in distinct:
             lengths = sorted(map(len, recording.stretches()), reverse=True) or [0]
             # A sequence that is cut by time needs five clips: one to validate, one to test.
-            fifths = [length // count for length in lengths[:5] for count in range(1, 6)]
-            rooms.append(lengths[0] if by_clip else sorted(fifths)[-5])
+            # The fifth largest of these is the longest clip that fits five times in its stretches.
+            pieces = [length // count for length in lengths[:5] for count in range(1, 6)]
+            rooms.append(lengths[0] if by_clip else sorted(pieces)[-5])
         rooms.sort()
         return rooms[(len(rooms) - 1) // 2]
+
+
+def _with_hashes(recording: Recording) -> Recording:
+    if recording.hashes is not None:
+        return recording
+    return attrs.evolve(recording, hashes=hash_frames(next(iter(recording.streams.values()))))
 
 
 def _part_name(part: Part) -> str:

@@ -114,16 +114,20 @@ class Splitter:
     def _by_clip(
         self, pool: list[Part], unseen: list[Part], wanted: Sequence[Split], *, dated: bool
     ) -> list[Part]:
-        """Held-out rows are a file's last ones: neighbouring rows are often from one sequence."""
+        """Hold out whole rows, and return the rest of the pool.
+
+        They are a file's last ones, since neighbouring rows are often from one sequence.
+        """
         count = max(1, round(BY_CLIP * sum(len(part.rows) for part in unseen)))
         # Dated files can end with a stub, such as the first days of a year.
-        least = BY_CLIP / 2 * sum(part.size for part in unseen) if dated else 0
+        min_frames = BY_CLIP / 2 * sum(part.size for part in unseen) if dated else 0
         left, held = chained(unseen, self.ignored), []
         for index, split in enumerate(wanted):
             chosen: list[Part] = []
             rows = frames = 0
+            # One row must be left for each later split, and one for training.
             spare = sum(len(part.rows) for part in left) - (len(wanted) - index)
-            while left and (rows < count or frames < least) and rows < max(1, spare):
+            while left and (rows < count or frames < min_frames) and rows < max(1, spare):
                 part = left.pop()
                 taken = min(len(part.rows), max(1, count - rows))
                 chosen.append(part._replace(rows=part.rows[-taken:]))
@@ -136,12 +140,15 @@ class Splitter:
         return _outside(pool, held)
 
     def _by_time(self, pool: list[Part], wanted: Sequence[Split]) -> list[Part]:
+        """Hold out the end of each part, and return what is left for training."""
         cuts = [self._cut(part, wanted) for part in pool]
         # What is too short to cut is all trained on, as long as something else is held out.
-        roomy = [cut["train"].fits(self.needed) for cut in cuts]
-        can_spare = any(roomy) or all(self.division[split] for split in wanted)
-        whole = [part for part, own in zip(pool, roomy, strict=True) if can_spare and not own]
-        cuts = [cut for cut, own in zip(cuts, roomy, strict=True) if own or not can_spare]
+        long_enough = [cut["train"].fits(self.needed) for cut in cuts]
+        can_spare = any(long_enough) or all(self.division[split] for split in wanted)
+        whole = [
+            part for part, fits in zip(pool, long_enough, strict=True) if can_spare and not fits
+        ]
+        cuts = [cut for cut, fits in zip(cuts, long_enough, strict=True) if fits or not can_spare]
         for split in wanted:
             self.claim(split, [cut[split] for cut in cuts])
         return whole + [cut["train"] for cut in cuts]

@@ -20,8 +20,8 @@ BLOCKS = 20
 """Long recordings are scored in blocks of time, about so many in a split."""
 CROP_CANDIDATES = 6
 QUIET_WEIGHT = 0.02
-"""How likely a crop without any change is, beside the liveliest of its rivals."""
-MOST_REPEATS = 4
+"""Added to each candidate crop's weight, which is its change relative to the largest, 0 to 1."""
+MAX_REPEATS = 4
 """With `jitters`, how much more often a short recording's clips are drawn, at most."""
 
 __all__ = ["Cut", "Cuts", "Recorded", "Recording", "mixed", "usable"]
@@ -91,11 +91,11 @@ class Recorded(Dataset):
         starts = [(r, self.starts(split, r, window)) for r in self.recordings[split]]
         if split != "train":
             return mixed(Cuts(starts))
-        return Cuts(_evened(starts) if self.jitters else starts)
+        return Cuts(_oversampled(starts) if self.jitters else starts)
 
     def _cuts_and_block(self, split: Split, window: Window) -> tuple[Sequence[Cut], int]:
         """A split's clips, and the frames in one of its blocks of time."""
-        with _LISTING:
+        with _CUTS_LOCK:
             if (split, window) not in self._cuts:
                 frames = sum(len(r.rows) * len(r.times) for r in self.recordings[split])
                 block = max(frames // BLOCKS, window.length, min(self.cycle or 0, frames // 4))
@@ -136,7 +136,7 @@ class Recorded(Dataset):
     def _crop(self, cut: Cut, window: Window, seed: int) -> Crop:
         """One of a few random places, by how much it changes within the context.
 
-        A choice that looked at the future would teach a model that quiet places come to life.
+        A choice that looked at the future would teach a model that still places start to change.
         """
         name, signal = next(item for item in self.streams.items() if _is_grid(item[1]))
         grid, random = signal.shape[-2:], np.random.default_rng(seed)
@@ -197,20 +197,20 @@ class Recorded(Dataset):
         )
 
 
-_LISTING = threading.RLock()
-"""Not an attribute, which would keep data sets from being copied or pickled."""
+_CUTS_LOCK = threading.RLock()
+"""Guards `Recorded._cuts`. As an attribute, it would keep data sets from being pickled."""
 
 
-def _evened(
+def _oversampled(
     starts: Sequence[tuple[Recording, Sequence[int]]],
 ) -> list[tuple[Recording, Sequence[int]]]:
-    """With short recordings repeated, so that a long one does not drown them out."""
+    """With short recordings repeated, so that a long one does not dominate training."""
     longest = max((len(own) for _, own in starts), default=0)
     return [
         (recording, own)
         for recording, own in starts
         if own
-        for _ in range(min(MOST_REPEATS, round(longest / len(own))))
+        for _ in range(min(MAX_REPEATS, round(longest / len(own))))
     ]
 
 
@@ -242,11 +242,9 @@ def _as_floats(values: np.ndarray, signal: Signal) -> np.ndarray:
 
 def usable(values: np.ndarray, signal: Signal) -> np.ndarray:
     """Labels and bytes as they are; anything else as float32, or float64 if it needs that."""
-    return (
-        values
-        if signal.kind == "labels" or values.dtype == np.uint8
-        else _as_floats(values, signal)
-    )
+    if signal.kind == "labels" or values.dtype == np.uint8:
+        return values
+    return _as_floats(values, signal)
 
 
 @attrs.frozen

@@ -71,15 +71,14 @@ def _is_vacant(path: Path, spec: Spec) -> bool:
     """Whether a folder is empty, but for what a build leaves that is under way or was killed."""
     if not path.is_dir():
         return not os.path.lexists(path)
-    names = {entry.name for entry in path.iterdir() if not _is_litter(entry.name)}
+    names = {entry.name for entry in path.iterdir() if not _is_ignorable(entry.name)}
     if names == {SPEC}:
-        return (path / SPEC).is_file() and (path / SPEC).read_text(
-            "utf-8", "replace"
-        ) == spec.toml()
+        file = path / SPEC
+        return file.is_file() and file.read_text("utf-8", "replace") == spec.toml()
     return not names
 
 
-def _is_litter(name: str) -> bool:
+def _is_ignorable(name: str) -> bool:
     return name in (LOCK, LEASE, ".DS_Store", "Thumbs.db") or fnmatch(name, ".*.part.*")
 
 
@@ -100,8 +99,9 @@ def _same_run(path: Path, spec: Spec, *, extend: bool) -> Run:
     if not Run.is_at(path):
         raise UserError(f"{path} is in use, and is not a run")
     run = Run.open(path, spec.plugins)
-    if odd := _fixed_keys(run.spec, spec) if extend else differences(run.spec, spec):
-        raise UserError(f"{path} holds a run of another spec, which differs at {some(odd)}")
+    changed = _fixed_keys(run.spec, spec) if extend else differences(run.spec, spec)
+    if changed:
+        raise UserError(f"{path} holds a run of another spec, which differs at {some(changed)}")
     return run
 
 
@@ -114,10 +114,10 @@ def revise(run: Run, spec: Spec) -> Run:
             checked.save()
             return checked
         # The data may have moved.
-        if odd := [key for key in _fixed_keys(run.spec, spec) if key != "data.path"]:
+        if changed := [key for key in _fixed_keys(run.spec, spec) if key != "data.path"]:
             raise UserError(
-                f"{run.path} has started training, so {some(odd)} cannot change. Start a new run "
-                f"from it: {_fine_tuning(run)}"
+                f"{run.path} has started training, so {some(changed)} cannot change. "
+                f"Start a new run from it: {_fine_tuning(run)}"
             )
         check_same_data(run, spec)
         if not differences(run.spec, spec):
@@ -205,14 +205,15 @@ def _inherited_facts(spec: Spec) -> dict[str, Any]:
 
 
 def _count_clips(spec: Spec, dataset: Dataset, graph: Graph) -> dict[str, int]:
+    train = Clips(dataset, "train", graph.window())
     splits = [
-        Clips(dataset, "train", graph.window()),
+        train,
         Clips(dataset, "val", graph.window()),
         Clips(dataset, "test", graph.window(spec.eval.horizon)),
     ]
     sizes: dict[str, int] = {clips.split: clips.size for clips in splits}
     sizes["train"] //= dataset.views
-    splits[0].batch([0])
+    train.batch([0])  # data that cannot be read fails now, before there is a run
     for clips in splits:
         if note := clips.left_out:
             say(note)

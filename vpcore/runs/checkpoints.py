@@ -42,7 +42,7 @@ class Progress:
 
 @attrs.frozen
 class Checkpoint:
-    """One that was read whole."""
+    """A checkpoint that has been read into memory without error."""
 
     path: Path
     tensors: dict[str, Tensor]
@@ -63,10 +63,11 @@ class Checkpoint:
         state: dict[int, dict[str, Any]] = defaultdict(dict)
         for label, value in (self._under(_OPTIMISER) | self.note.get("numbers", {})).items():
             name, key = label.split("/")
-            if (parameter := parameters.get(present_name(graph, name))) is None:
+            parameter = parameters.get(present_name(graph, name))
+            if parameter is None:
                 continue  # its node has folded it into other weights
             if isinstance(value, Tensor) and value.shape == parameter.shape:
-                # A fused optimiser walks raw memory, so its state must lie as the weights do.
+                # A fused optimiser ignores strides, so its state needs the weights' memory format.
                 value = parameter.detach().to(value.dtype, copy=True).copy_(value)
             state[index[parameter]][key] = value
         optimiser.load_state_dict({**optimiser.state_dict(), "state": dict(state)})

@@ -97,7 +97,7 @@ def _publish(drafts: Path, target: Path, kind: str) -> None:
     if target.is_dir():
         _check_unmixed(target, moves, own)
     written = [_describe(draft, place) for place, draft in moves.items()]
-    # Both sets are on the receipt while files move, so that the command can follow a kill.
+    # Both sets are on the receipt while files move, so a killed command can be run again.
     _write_receipt(target, kind, [*earlier, *written])
     for place, draft in moves.items():
         place.parent.mkdir(parents=True, exist_ok=True)

@@ -78,9 +78,9 @@ def misfits(model: nn.Module, tensors: Mapping[str, Tensor]) -> list[str]:
 def set_weights(model: nn.Module, tensors: Mapping[str, Tensor], path: Path) -> None:
     """Fill a model with tensors that came from `path`. The file may have more nodes than it."""
     tensors = {present_name(model, name): x for name, x in tensors.items()}
-    if odd := misfits(model, tensors):
+    if wrong := misfits(model, tensors):
         raise UserError(
-            f"the weights in {path} do not fit this model, at {some(odd, 3)}. Keep the keys that "
+            f"the weights in {path} do not fit this model, at {some(wrong, 3)}. Keep the keys that "
             "shape the model as they were, and the size unless the model is convolutional; to "
             "score further ahead, set eval.horizon."
         )

@@ -23,6 +23,7 @@ def with_data_tables(document: Document) -> Document:
 
 
 def _not_overridden(document: Document, new: Table, old: Table, key: Key, origin: Origin) -> Table:
+    """The keys of `new` that no source but `origin` has set. `old` is the table at `key`."""
     kept = {}
     for name, value in new.items():
         here = (*key, name)

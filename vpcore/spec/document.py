@@ -76,15 +76,17 @@ class Document:
             here = (*key, name)
             self.origins[here] = origin
             if value is False and len(here) <= 2 and here[0] in (*WIRINGS, "metric"):
-                old.pop(name, None)
+                old.pop(name, None)  # `false` removes a node or a metric, or all of its kind
             elif isinstance(value, Mapping):
-                if not isinstance(old.get(name), dict) or (len(key) == 2 and name == "loss"):
+                # A head's `loss` is replaced whole. Other tables are merged key by key.
+                is_head_loss = len(key) == 2 and name == "loss"
+                if not isinstance(old.get(name), dict) or is_head_loss:
                     old[name] = {}
                 self._merge(old[name], value, here, origin)
             else:
                 old[name] = value
                 if here == ("train", "steps"):
-                    old.pop("minutes", None)
+                    old.pop("minutes", None)  # the budget that is set last holds
 
 
 def _kept_by_new_component(key: Key) -> set[str]:

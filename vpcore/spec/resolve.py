@@ -146,6 +146,8 @@ def _check_training(train: TrainOptions, nodes: Mapping[str, NodeSpec], document
 
 @attrs.frozen
 class _Reader:
+    """Turns each section of a document into checked options. Errors name the key's origin."""
+
     document: Document
     plugins: Plugins
 
@@ -162,8 +164,9 @@ class _Reader:
         try:
             options = structure(table, cls)
         except BadKeyError as error:
-            place = self.document.place(*key, *filter(None, [error.key]))
-            raise UserError(f"{place}: {error}") from None
+            bad_key = (*key, error.key) if error.key else key
+            raise UserError(f"{self.document.place(*bad_key)}: {error}") from None
+        # A relative path starts from the folder of the file that set it.
         paths = {
             name: (self.document.origin((*key, name)).folder / value.expanduser()).resolve()
             for name, value in attrs.asdict(options, recurse=False).items()  # type: ignore[arg-type]
@@ -195,7 +198,8 @@ class _Reader:
             place = self.document.place("train", min(unknown))
             raise UserError(f"{place}: unknown key. {suggest(min(unknown), own | offered)}")
         for name in sorted(table.keys() & offered):
-            if (value := table.pop(name)) is not False:
+            value = table.pop(name)
+            if value is not False:
                 callbacks[name] = self.callback(name, value)
         return self.options(("train",), table, TrainOptions), callbacks
 
@@ -260,10 +264,8 @@ class _Reader:
                 f"which is the core's key for every {kind}. Rename the option in its plugin."
             )
         if unknown := table.keys() - {"use", *core, *own}:
-            place, remedy = (
-                self.document.place(*key, min(unknown)),
-                suggest(min(unknown), core | own),
-            )
+            place = self.document.place(*key, min(unknown))
+            remedy = suggest(min(unknown), core | own)
             raise UserError(f"{place}: unknown key for {table['use']!r}. {remedy}")
         wiring = self.options(key, {k: v for k, v in table.items() if k in core}, WIRINGS[kind])
         choice = self.choice(kind, key, {k: v for k, v in table.items() if k not in core})

@@ -100,31 +100,34 @@ def fit(
 
 
 def _has_model(table: Table) -> bool:
-    return all(
-        isinstance(nodes := table.get(kind), dict)
-        and any(isinstance(node, dict) and "use" in node for node in nodes.values())
-        for kind in ("predictor", "head")
-    )
+    return _has_node(table, "predictor") and _has_node(table, "head")
+
+
+def _has_node(table: Table, kind: str) -> bool:
+    nodes = table.get(kind)
+    if not isinstance(nodes, dict):
+        return False
+    return any(isinstance(node, dict) and "use" in node for node in nodes.values())
 
 
 def _reader(data: Path, plugins: Plugins) -> tuple[str, list[str]]:
     """The name of the data set that reads this path, and remarks on files that it passes over."""
-    willing = {}
+    readers = {}
     for entry in plugins.entries("dataset"):
         try:
             cls = plugins.load("dataset", entry.name)
         except UserError:
             continue  # a broken plugin breaks nothing else
         if cls.recognises(data):
-            willing[entry.name] = cls
-    if not willing:
+            readers[entry.name] = cls
+    if not readers:
         raise UserError(
             f"{data} holds no videos, images, arrays, NetCDF, Zarr or BVH that vpcore can read"
         )
-    strays = {name: _strays(data, cls) for name, cls in willing.items() if len(willing) > 1}
-    main = [name for name in willing if not strays.get(name)]
+    strays = {name: _strays(data, cls) for name, cls in readers.items() if len(readers) > 1}
+    main = [name for name in readers if not strays.get(name)]
     if len(main) != 1:
-        choices = " or ".join(f"--set data.use={name}" for name in willing)
+        choices = " or ".join(f"--set data.use={name}" for name in readers)
         raise UserError(
             f"{data} holds several kinds of data. Name one file or subfolder, or add {choices}."
         )
@@ -145,7 +148,8 @@ def _fit_heads(draft: Draft, dataset: Dataset) -> None:
     """Take out a preset's heads whose labels this data lacks."""
     spec = draft.spec()
     lacking = spec.heads_without(dataset.streams)
-    if len(lacking) < len(spec.heads_without(())):
+    with_target = spec.heads_without(())
+    if len(lacking) < len(with_target):  # at least one must be left
         draft.choose({"head": dict.fromkeys(lacking, False)})
 
 
@@ -153,12 +157,11 @@ def _fit_scoring(draft: Draft, dataset: Dataset, survey: Survey) -> None:
     """Take the metrics that the data suggests, or else the preset's, if they can score it."""
     draft.choose(survey.tables, defer=True)
     spec, signal = draft.spec(), next(iter(dataset.streams.values()))
-    fitting = [
-        name
-        for name in spec.eval.metrics
-        if signal.kind not in (metric := spec.metrics[name]).cls.kinds
-        or not metric.cls.objection(metric.options, signal)
-    ]
+    fitting = []
+    for name in spec.eval.metrics:
+        metric = spec.metrics[name]
+        if signal.kind not in metric.cls.kinds or not metric.cls.objection(metric.options, signal):
+            fitting.append(name)
     if len(fitting) < len(spec.eval.metrics):
         draft.choose({"eval": {"metrics": fitting}})
     for name in survey.tables.get("metric", {}).keys() - set(draft.spec().eval.metrics):
@@ -173,6 +176,7 @@ def _fit_inputs(draft: Draft, dataset: Dataset) -> None:
     wires = [f"{first}.valid"] if streams[first].missing else []
     wires += [name for name, signal in streams.items() if signal.role != "observed"]
     wired = {wire for node in spec.nodes.values() for wire in getattr(node.wiring, "from_", ())}
+    # For each wire that no predictor has taken yet, the reason to tell the user.
     unread = dict.fromkeys(wires, "no predictor of this model takes further inputs")
     for name, node in spec.nodes.items():
         if not getattr(node.choice.cls, "takes_conditions", False):

@@ -1,5 +1,6 @@
 """The picture of what a model will see."""
 
+import math
 import os
 from collections.abc import Iterator
 from itertools import count
@@ -23,8 +24,11 @@ def write_preview(spec: Spec, dataset: Dataset, output: Path) -> Path:
     clips = Clips(dataset, "train", outline(spec, dataset.streams).window())
     size = next(iter(dataset.streams.values())).size or (1, 1)
     batch = clips.drawn(range(min(PREVIEW_CLIPS if max(size) <= 1024 else 1, clips.size)), seed=0)
-    now, hop = clips.window.context - 1, -(-clips.window.length // PREVIEW_STEPS)
-    times, stride = range(now % hop, clips.window.length, hop), spec.data.options.stride
+    # Evenly spaced steps, of which one is `now`, the last of the context.
+    now = clips.window.context - 1
+    hop = math.ceil(clips.window.length / PREVIEW_STEPS)
+    times = range(now % hop, clips.window.length, hop)
+    stride = spec.data.options.stride
     rates = list(batch.fps) or [next(iter(dataset.streams.values())).fps]
     fps, rows = rates[0], list(batch.names)
     if len(set(rates)) > 1:

@@ -75,17 +75,16 @@ def _overridden(table: Table, overrides: Overrides) -> Table:
     """With the overrides. Those that take out a node must stay, to act on what is extended."""
     table = Document(table).overridden(overrides).table
     for key, value in assignments(overrides):
-        if value is False and len(parts := key.split(".")) == 2:
-            table.setdefault(parts[0], {})[parts[1]] = False
+        if value is False and key.count(".") == 1:
+            section, name = key.split(".")
+            table.setdefault(section, {})[name] = False
     return table
 
 
 def _relative(path: Path, folder: Path) -> str:
-    return (
-        str(path)
-        if path.is_absolute()
-        else Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix()
-    )
+    if path.is_absolute():
+        return str(path)
+    return Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix()
 
 
 def _inline(value: Any) -> str:
@@ -110,6 +109,7 @@ def _text(extends: list[str], table: Table) -> str:
     lines = ["# Train it with `vpcore train`. `vpcore presets NAME` prints what it extends."]
     if extends:
         lines.append(_assignment("extends", extends[0] if len(extends) == 1 else extends))
+    # In TOML, top-level values must come before the first table.
     for section, keys in sorted(table.items(), key=lambda item: isinstance(item[1], dict)):
         if not isinstance(keys, dict):
             lines.append(_assignment(section, keys))
@@ -122,7 +122,6 @@ def _text(extends: list[str], table: Table) -> str:
             lines += ["", f"[{header}]"]
             for key, value in own.items():
                 has_remark = section in ("data", "train") and key in REMARKS
-                lines.append(
-                    _assignment(key, value) + (f"  # {REMARKS[key]}" if has_remark else "")
-                )
+                remark = f"  # {REMARKS[key]}" if has_remark else ""
+                lines.append(_assignment(key, value) + remark)
     return "\n".join(lines) + "\n"

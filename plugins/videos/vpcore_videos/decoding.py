@@ -34,9 +34,9 @@ class Decoded(NamedTuple):
         if not self.footage.is_video or fps is None:
             return np.arange(len(self.hashes)), np.arange(len(self.hashes))
         shown = (video.Shown(None, start, end) for start, end in self.spans.tolist())
-        ticks = [own for _, own in video.on_clock(shown, fps)]
-        stored = np.repeat(np.arange(len(ticks)), [len(own) for own in ticks])
-        return np.array([tick for own in ticks for tick in own], int), stored
+        per_frame = [ticks for _, ticks in video.on_clock(shown, fps)]
+        stored = np.repeat(np.arange(len(per_frame)), [len(ticks) for ticks in per_frame])
+        return np.array([tick for ticks in per_frame for tick in ticks], int), stored
 
     def recording(self, name: str, fps: float | None, labels: dict[str, object]) -> Recording:
         """With these labels, each `[1, time, ...]`."""
@@ -73,21 +73,30 @@ def decode(
     gaps: bool,
     deep: bool,
 ) -> Decoded:
-    """Without `gaps`, a video's pauses are filled. Without `deep`, a video has 8 bits."""
+    """Decode a clip to frames of `shape` at `fps`, unless the cache has them.
+
+    Without `gaps`, a video's pauses are filled. Without `deep`, a video has 8 bits.
+    """
     channels, size = shape[0], (shape[1], shape[2])
     deep = deep and info.dtype != "uint8"
     rate = fps or info.fps
     hashes: list[int] = []
     spans: list[tuple[float, float]] = []
+    how = (rate, gaps, deep) if footage.is_video else ()
+    entry = cache.entry(footage.sources, "frames", shape, *how)
+    # The index holds the hashes and spans, which only decoding gives. Without it, decode again.
+    index = entry.with_suffix(".npz")
+    if not index.exists():
+        entry.unlink(missing_ok=True)
 
     def video_steps() -> Iterator[np.ndarray]:
         pause = video.pause_after(info.interval, rate) if gaps else None
         with video.opened(footage.path) as stream:
-            for own, ticks in video.on_clock(video.shown(stream, footage.path, pause), rate):
-                hashes.append(_hash_planes(list(video.planes(own.frame))))
-                spans.append((own.start, own.end))
+            for shown, ticks in video.on_clock(video.shown(stream, footage.path, pause), rate):
+                hashes.append(_hash_planes(list(video.planes(shown.frame))))
+                spans.append((shown.start, shown.end))
                 if ticks:
-                    yield from [video.pixels(own.frame, size, channels, deep=deep)] * len(ticks)
+                    yield from [video.pixels(shown.frame, size, channels, deep=deep)] * len(ticks)
 
     def image_steps() -> Iterator[np.ndarray]:
         for pixels in footage.alike(footage.pictures()):
@@ -100,11 +109,6 @@ def decode(
         with replacing(index) as draft:
             np.savez(draft, hashes=hashes, spans=spans, checksum=checksum(footage.sources))
 
-    how = (rate, gaps, deep) if footage.is_video else ()
-    entry = cache.entry(footage.sources, "frames", shape, *how)
-    index = entry.with_suffix(".npz")
-    if not index.exists():
-        entry.unlink(missing_ok=True)
     dtype = info.dtype if deep or not footage.is_video else "uint8"
     frames = cache.stored(entry, steps, dtype, shape)
     with np.load(index) as found:
@@ -114,7 +118,7 @@ def decode(
 
 
 def _hash_planes(planes: Sequence[np.ndarray]) -> int:
-    # A sample of the pixels settles it for nearly every frame.
+    # Every 16th pixel is tested first: that is enough to show that most frames are not blank.
     blank = all((p[::step, ::step] == p[0, 0]).all() for step in (16, 1) for p in planes)
     return frame_hash(b"".join(plane.tobytes() for plane in planes), blank=blank)
 
@@ -126,17 +130,16 @@ def extremes(recordings: Sequence[Recording]) -> tuple[float, float]:
         frames, times = recording.streams["video"], recording.times
 
         def scan(frames: cache.Mapped = frames, times: range = times) -> list[list[float]]:
+            """Minima and maxima over time of each frame's (min, max, max below white)."""
             steps = (frames[0, time] for time in times)
             found = [(x.min(), x.max(), x.max(where=x != WHITE, initial=x.min())) for x in steps]
             return [np.min(found, 0).tolist(), np.max(found, 0).tolist()]
 
         if times:
             minima, maxima = cache.remembered(cache.entry([frames.path], "extremes", times), scan)
-            low, high, below_white = (
-                min(low, minima[0]),
-                max(high, maxima[1]),
-                max(below_white, maxima[2]),
-            )
+            low = min(low, minima[0])
+            high = max(high, maxima[1])
+            below_white = max(below_white, maxima[2])
     if high == WHITE and low < below_white < WHITE / 2:
         high = below_white
     return (float(low), float(high)) if low < high else (0.0, float(WHITE))

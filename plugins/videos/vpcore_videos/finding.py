@@ -23,7 +23,8 @@ def find_footage(
         is_image = path.suffix.lower() in files.IMAGES
         if is_image and labels and has_role(path.relative_to(root), MASK_WORDS):
             continue
-        if is_image if format_1 else is_frame(path):
+        is_single_frame = is_image if format_1 else is_frame(path)
+        if is_single_frame:
             folders[path.parent].append(path)
         else:
             found.append(Footage(path))

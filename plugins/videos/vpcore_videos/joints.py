@@ -74,25 +74,29 @@ def _openpose(labels: dict[int, Path], clip: Decoded) -> People:
     return dict(zip(people, points, strict=True))
 
 
-def _parts(path: PurePath) -> list[str]:
-    """From the end, and as any file system may spell them."""
+def _reversed_parts(path: PurePath) -> list[str]:
+    """A path's parts from the last to the first, with case and Unicode form normalised."""
     return [unicodedata.normalize("NFC", part).casefold() for part in reversed(path.parts)]
 
 
 def _add_coco(
     coco: keypoints.Coco, source: Path, clips: Sequence[Decoded], people: Sequence[People]
 ) -> bool:
-    """Give each frame the entry whose path agrees furthest with its own. Is there any?"""
-    # Every end of each frame's path, so that folders before it, on either side, do not matter.
+    """Add to `people` the entry whose path shares the longest tail with each frame's.
+
+    Returns whether any entry matches a frame.
+    """
+    # Frames are indexed by every tail of their path, so that leading folders need not agree.
     frames = defaultdict(list)
     for index, clip in enumerate(clips):
         for frame, path in enumerate(clip.footage.images):
-            parts = _parts(path.absolute())
+            parts = _reversed_parts(path.absolute())
             for length in range(1, len(parts) + 1):
                 frames[tuple(parts[:length])].append((index, frame))
+    # For each frame, its candidates: (parts in common, frames that the entry fits, file name).
     claims = defaultdict(list)
     for name in coco.people:
-        parts = _parts(PurePosixPath(name.replace("\\", "/")))
+        parts = _reversed_parts(PurePosixPath(name.replace("\\", "/")))
         length = max((n for n in range(1, len(parts) + 1) if tuple(parts[:n]) in frames), default=0)
         places = frames[tuple(parts[:length])]
         near = [
@@ -100,14 +104,16 @@ def _add_coco(
         ]
         for place in near or places:
             claims[place].append((length, len(near or places), name))
-    # Where some entries name their frames' folders, those that name others are of other clips.
-    furthest = max((claim[0] for own in claims.values() for claim in own), default=0)
-    for (index, frame), own in claims.items():
-        own.sort(reverse=True)
-        length, rivals, name = own[0]
-        if length == 1 < furthest and len(PurePosixPath(name.replace("\\", "/")).parts) > 1:
+    longest = max((claim[0] for candidates in claims.values() for claim in candidates), default=0)
+    for (index, frame), candidates in claims.items():
+        candidates.sort(reverse=True)
+        length, frames_fitted, name = candidates[0]
+        has_folder = len(PurePosixPath(name.replace("\\", "/")).parts) > 1
+        # If other entries match a folder too, one whose folder does not match is of another clip.
+        if length == 1 and longest > 1 and has_folder:
             continue
-        if rivals > 1 or (len(own) > 1 and own[1][0] == length):
+        is_tied = len(candidates) > 1 and candidates[1][0] == length
+        if frames_fitted > 1 or is_tied:
             raise UserError(
                 f"{source}: several clips have a frame {name!r}. Put its folder in file_name."
             )

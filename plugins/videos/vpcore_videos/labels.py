@@ -42,9 +42,8 @@ def paired(
         owners[clip_key(named.relative_to(root))].append(index)
     series = defaultdict(list)
     for path in filter(numbers_in, paths):
-        series[next((key for key in keys(path.relative_to(root)) if key in owners), None)].append(
-            path
-        )
+        owner = next((key for key in keys(path.relative_to(root)) if key in owners), None)
+        series[owner].append(path)
     found: list[dict[int, Path]] = [{} for _ in clips]
     orphans = series.pop(None, [])
     for key, labels in series.items():
@@ -70,8 +69,11 @@ def _by_frame(labels: Sequence[Path], clip: Decoded) -> dict[int, Path]:
     places = {own: index for index, own in enumerate(frames) if counts[own] == 1}
     found: dict[int, Path] = {}
     for own, path in zip(numbers, labels, strict=True):
-        if own in places and (rival := found.setdefault(places[own], path)) != path:
-            raise UserError(f"{rival} and {path} label the same frame. Keep one, {NO_LABELS}")
+        if own not in places:
+            continue
+        first = found.setdefault(places[own], path)
+        if first != path:
+            raise UserError(f"{first} and {path} label the same frame. Keep one, {NO_LABELS}")
     return found
 
 

@@ -41,6 +41,7 @@ def read_masks(
     if not ids:
         return Labels(None, [], orphans)
     highest = max(ids - {UNLABELLED, VOID}, default=0)
+    # If the only ids are 0 and 255, the masks are binary, and 255 is class 1 and not void.
     count, void = facts.setdefault("classes", (highest + 1, UNLABELLED) if highest else (2, 1))
     if highest >= min(count, VOID):
         raise UserError(f"the masks hold the id {highest}; ids must be below {min(count, VOID)}")
@@ -68,7 +69,7 @@ def _steps(
             ids = turn.upright(images.read_mask(path, turn.size(size)))
         else:
             ids = images.read_mask(path, size)
-        yield ids.clip(max=2**15 - 1)
+        yield ids.clip(max=2**15 - 1)  # they are cached as int16
 
 
 def _ids(masks: cache.Mapped) -> list[int]:
@@ -77,6 +78,8 @@ def _ids(masks: cache.Mapped) -> list[int]:
 
 @attrs.frozen
 class _Relabelled:
+    """Masks in which the id `VOID` is read as `void`."""
+
     masks: Any
     void: int
 

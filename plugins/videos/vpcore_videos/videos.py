@@ -85,7 +85,8 @@ class Videos(Reader):
         self.streams = {"video": signal}
         arrays = self._labels(root, signal) if options.labels and root.is_dir() else {}
         if "joints" not in self.streams:
-            self.views = jitter.VIEWS if options.jitter else 1 + options.flip
+            plain_views = 2 if options.flip else 1
+            self.views = jitter.VIEWS if options.jitter else plain_views
         self.divide(
             [
                 clip.recording(name, signal.fps, {key: own[index] for key, own in arrays.items()})
@@ -167,12 +168,14 @@ class Videos(Reader):
         keys: dict[str, Any] = {"size": [height, width], "channels": channels}
         rate = "unknown"
         if rates := sorted({f"{info.fps:.4g}" for info in infos if info.fps}, key=float):
-            rate, keys["fps"] = f"{some(rates, 6)}, put on {signal.fps:.4g} a second", signal.fps
+            rate = f"{some(rates, 6)}, put on {signal.fps:.4g} a second"
+            keys["fps"] = signal.fps
         elif signal.fps:
             rate = f"one frame every {timedelta(seconds=round(1 / signal.fps, 3))}"
         types = sorted({clip.frames.dtype for clip in self.clips.values()})
         if signal.variables:
-            keys["range"] = low, high = list(signal.variables[0].range)
+            low, high = signal.variables[0].range
+            keys["range"] = [low, high]
             values = f"{some(types)}, {low:.6g} to {high:.6g}; scored in those units"
         else:
             values = " and ".join(f"0 to {2 ** (8 * dtype.itemsize) - 1}" for dtype in types)
@@ -196,6 +199,7 @@ class Videos(Reader):
     def read_context(
         cls, source: Any, streams: Mapping[str, Signal], options: Options, frames: int, ahead: int
     ) -> Clip:
+        # A subclass that overrides `read_clip` must have it called, which the base class does.
         has_own_reader = cls.read_clip.__func__ is not Reader.read_clip.__func__  # type: ignore[attr-defined]
         if has_own_reader or not (isinstance(source, Path) and is_footage(source)):
             return super().read_context(source, streams, options, frames, ahead)
