@@ -14,7 +14,7 @@ CELL = 4
 
 
 class Block(nn.Module):
-    """A residual block that conditions steer."""
+    """A residual block whose features the conditions scale and shift."""
 
     def __init__(self, width: int, conditions: int) -> None:
         super().__init__()
@@ -65,8 +65,8 @@ class Dynamics(SkimmingPredictor):
         before = torch.cat([x[:, :1] if state is None else state, x[:, :-1]], dim=1)[:, -keep:]
         frames = x[:, -keep:]
         hidden = self.in_proj(layers.fold(layers.join(frames, frames - before)))
-        maps = [layers.as_map(own[:, -keep:], hidden.shape[2:]) for own in conditions]
-        steering = layers.fold(layers.join(*maps)) if maps else None
+        maps = [layers.as_map(condition[:, -keep:], hidden.shape[2:]) for condition in conditions]
+        joined = layers.fold(layers.join(*maps)) if maps else None
         for block in self.blocks:
-            hidden = block(hidden, steering)
+            hidden = block(hidden, joined)
         return frames + layers.unfold(self.out_proj(hidden), keep), x[:, -1:]

@@ -33,8 +33,10 @@ class Pushing(Dataset):
 
     def batch(self, split: Split, indices: Sequence[int], window: Window) -> Batch:
         generators = (np.random.default_rng([list(SIZES).index(split), i]) for i in indices)
-        draws = np.stack([own.uniform(-1, 1, (window.length + 2, 2)) for own in generators])
+        # [clips, 2 + time, 2]: the puck's start, the pusher's offset from it, then the moves.
+        draws = np.stack([rng.uniform(-1, 1, (window.length + 2, 2)) for rng in generators])
         puck = (world.SIDE - 1) / 2 + 8 * draws[:, 0]
+        # A step without a move pushes the puck away if the two overlap.
         pusher, puck = world.step(puck + 10 * draws[:, 1], puck, np.zeros(2))
         rows = []
         for draw in draws[:, 2:].swapaxes(0, 1):

@@ -1,7 +1,7 @@
-"""torch's layers, by another route where their own CPU kernels are slow.
+"""Replacements for torch's layers whose own CPU kernels are slow.
 
 Each saves a fifth or more of a training step of the model that uses it, and has the weights of the
-layer that it stands for.
+layer that it replaces.
 """
 
 from typing import Any
@@ -64,15 +64,15 @@ class _Depthwise(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor, Tensor, None]:
         (x, weight), dilation = ctx.saved_tensors, ctx.dilation
-        # The input's gradient is the output's, padded back to size, under the mirrored kernel.
-        lost = [x.shape[axis] - grad_output.shape[axis] for axis in (3, 3, 2, 2)]
-        padded = functional.pad(grad_output, lost).contiguous(memory_format=torch.channels_last)
+        # grad_input is the padded grad_output, convolved with the flipped kernel.
+        padding = [x.shape[axis] - grad_output.shape[axis] for axis in (3, 3, 2, 2)]
+        padded = functional.pad(grad_output, padding).contiguous(memory_format=torch.channels_last)
         grad_input = functional.conv2d(
             padded, weight.flip(2, 3), dilation=dilation, groups=len(weight)
         )
-        # The weight's is each channel of each input under its own output gradient as the kernel.
+        # grad_weight is each channel of each input, convolved with its grad_output as the kernel.
         # With the batch folded into the channels, that is one depthwise convolution.
-        maps = x.permute(2, 3, 0, 1).flatten(2)[None].movedim(-1, 1)
+        maps = x.permute(2, 3, 0, 1).flatten(2)[None].movedim(-1, 1)  # [1, batch * channels, h, w]
         kernels = grad_output.flatten(0, 1)[:, None]
         per_clip = functional.conv2d(maps, kernels, stride=dilation, groups=len(kernels))
         return grad_input, per_clip.reshape(len(x), *weight.shape).sum(0), None

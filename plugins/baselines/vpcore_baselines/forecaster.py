@@ -79,7 +79,8 @@ class EncoderForecaster(DirectPredictor):
         # The paper gives the top forecaster no input, which leaves its input weights dead.
         x = layers.stack_steps(outputs[-1:] * steps)
         for cell, up, state in reversed(list(zip(self.writers, self.up, states, strict=True))):
-            x = up(layers.stack_steps(layers.scan(cell, layers.steps_of(x), state)[0]))
+            outputs, _ = layers.scan(cell, layers.steps_of(x), state)
+            x = up(layers.stack_steps(outputs))
         return self.out_proj(x)
 
 
@@ -96,13 +97,13 @@ class PeepholeCell(nn.Module):
             blank = x.new_zeros(x.shape[0], *self.peepholes.shape[1:])
             state = blank, layers.full_precision(blank)
         hidden, memory = state
-        write, forget, read, candidate = self.gates(torch.cat([x, hidden], dim=1)).chunk(4, dim=1)
-        write = torch.addcmul(write, self.peepholes[0], memory).sigmoid()
-        forget = torch.addcmul(forget, self.peepholes[1], memory).sigmoid()
-        memory = forget * memory + write * candidate.tanh()
-        hidden = (torch.addcmul(read, self.peepholes[2], memory).sigmoid() * memory.tanh()).to(
-            x.dtype
-        )
+        gates = self.gates(torch.cat([x, hidden], dim=1))
+        input_gate, forget_gate, output_gate, candidate = gates.chunk(4, dim=1)
+        input_gate = torch.addcmul(input_gate, self.peepholes[0], memory).sigmoid()
+        forget_gate = torch.addcmul(forget_gate, self.peepholes[1], memory).sigmoid()
+        memory = forget_gate * memory + input_gate * candidate.tanh()
+        output_gate = torch.addcmul(output_gate, self.peepholes[2], memory).sigmoid()
+        hidden = (output_gate * memory.tanh()).to(x.dtype)
         return hidden, (hidden, memory)
 
 

@@ -48,7 +48,7 @@ def _block(conv: nn.Conv2d | nn.ConvTranspose2d) -> list[nn.Module]:
     return [conv, Float32GroupNorm(math.gcd(width, 16), width), nn.LeakyReLU(0.2)]
 
 
-def _same(width: int, count: int) -> list[nn.Module]:
+def _same_size_blocks(width: int, count: int) -> list[nn.Module]:
     return [layer for _ in range(count) for layer in _block(nn.Conv2d(width, width, 3, 1, 1))]
 
 
@@ -79,18 +79,18 @@ class PhyDNet(SkimmingPredictor):
         channels, width, latent = self.output.channels, options.width, 2 * options.width
         self.encode = layers.Framewise(
             *_block(nn.Conv2d(channels, width, 3, 2, 1)),
-            *_same(width, 1),
+            *_same_size_blocks(width, 1),
             *_block(nn.Conv2d(width, latent, 3, 2, 1)),
         )
         self.to_physics, self.from_physics, self.to_residual, self.from_residual = (
-            layers.Framewise(*_same(latent, 2)) for _ in range(4)
+            layers.Framewise(*_same_size_blocks(latent, 2)) for _ in range(4)
         )
         self.physics = PhyCell(latent, options.radius)
         widths = zip([latent, *options.hidden], [*options.hidden, latent], strict=True)
         self.cells = nn.ModuleList(layers.ConvLSTMCell(*pair) for pair in widths)
         self.decode = layers.Framewise(
             *_block(layers.UpConv(latent, width, 3, 2, 1, 1)),
-            *_same(width, 1),
+            *_same_size_blocks(width, 1),
             layers.UpConv(width, channels, 3, 2, 1, 1),
         )
 

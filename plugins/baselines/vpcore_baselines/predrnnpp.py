@@ -33,33 +33,36 @@ class CausalLSTM(nn.Module):
 
     def forward(self, x: Tensor, spatial: Tensor, state: State) -> tuple[Tensor, Tensor, State]:
         width = self.width
-        temporal_gates, spatial_gates, read = self.from_input(x).split(
-            [3 * width, 3 * width, width], 1
-        )
-        kept: Tensor | float = 0.0
+        # Each memory has an input gate, a forget gate and a candidate. They share the output gate.
+        sizes = [3 * width, 3 * width, width]
+        temporal_gates, spatial_gates, output_gate = self.from_input(x).split(sizes, 1)
+        old_temporal: Tensor | float = 0.0
         if state is not None:
-            hidden, kept = state
-            recurrent, read_hidden = self.from_hidden(hidden).split([3 * width, width], 1)
-            temporal_gates, read = (
-                temporal_gates + recurrent + self.from_old(kept),
-                read + read_hidden,
-            )
-        temporal = _update(temporal_gates, kept)
+            hidden, old_temporal = state
+            recurrent, output_from_hidden = self.from_hidden(hidden).split([3 * width, width], 1)
+            temporal_gates = temporal_gates + recurrent + self.from_old(old_temporal)
+            output_gate = output_gate + output_from_hidden
+        temporal = _update_memory(temporal_gates, old_temporal)
 
-        cascade, read_new = self.from_new(temporal).split([3 * width, width], 1)
-        write, forget, candidate = (spatial_gates + cascade).chunk(3, dim=1)
-        write_own, forget_own, carried = self.from_spatial(spatial).chunk(3, dim=1)
-        gates = torch.cat([write + write_own, forget + forget_own, candidate], dim=1)
-        spatial = _update(gates, carried.tanh())
+        cascade, output_from_temporal = self.from_new(temporal).split([3 * width, width], 1)
+        input_gate, forget_gate, candidate = (spatial_gates + cascade).chunk(3, dim=1)
+        spatial_input, spatial_forget, carried = self.from_spatial(spatial).chunk(3, dim=1)
+        gates = torch.cat(
+            [input_gate + spatial_input, forget_gate + spatial_forget, candidate], dim=1
+        )
+        spatial = _update_memory(gates, carried.tanh())
 
         both = torch.cat([temporal, spatial], dim=1)
-        read = read + read_new + self.read_spatial(spatial)
-        hidden = read.tanh() * self.merge(both).tanh()
+        output_gate = output_gate + output_from_temporal + self.read_spatial(spatial)
+        hidden = output_gate.tanh() * self.merge(both).tanh()
         return hidden, spatial, (hidden, temporal)
 
 
 def _fold_format_1(cell: CausalLSTM, state: dict[str, Tensor], prefix: str, *_: object) -> None:
-    """Runs of format 1 convolve both memories a second time for the output gate. That is linear."""
+    """Load weights of format 1, which convolved both memories a second time for the output gate.
+
+    Convolution is linear, so those weights are added to the ones that read each memory already.
+    """
     if (both := state.pop(f"{prefix}read_both.weight", None)) is not None:
         temporal, spatial = both.chunk(2, dim=1)
         state[f"{prefix}from_new.weight"] = state[f"{prefix}from_new.weight"].clone()
@@ -67,11 +70,11 @@ def _fold_format_1(cell: CausalLSTM, state: dict[str, Tensor], prefix: str, *_: 
         state[f"{prefix}read_spatial.weight"] = state[f"{prefix}read_spatial.weight"] + spatial
 
 
-def _update(gates: Tensor, memory: Tensor | float) -> Tensor:
-    write, forget, candidate = gates.chunk(3, dim=1)
-    return (forget + 1).sigmoid() * memory + layers.full_precision(
-        write.sigmoid() * candidate.tanh()
-    )
+def _update_memory(gates: Tensor, memory: Tensor | float) -> Tensor:
+    """An LSTM's update of its memory, with a forget bias of 1."""
+    input_gate, forget_gate, candidate = gates.chunk(3, dim=1)
+    kept = (forget_gate + 1).sigmoid() * memory
+    return kept + layers.full_precision(input_gate.sigmoid() * candidate.tanh())
 
 
 class GradientHighway(nn.Module):
@@ -125,16 +128,13 @@ class PredRNNpp(RecurrentPredictor):
 
     def _step(self, x: Tensor, state: State) -> tuple[Tensor, State]:
         if state is None:
-            state = (
-                x.new_zeros(x.shape[0], self.hidden, *x.shape[2:]),
-                None,
-                [None] * len(self.cells),
-            )
-        spatial, highway, before = state
-        after: list[State] = []
-        for cell, own in zip(self.cells, before, strict=True):
-            x, spatial, updated = cell(x, spatial, own)
-            if not after:
+            zeros = x.new_zeros(x.shape[0], self.hidden, *x.shape[2:])
+            state = zeros, None, [None] * len(self.cells)
+        spatial, highway, cell_states = state
+        new_states: list[State] = []
+        for index, (cell, cell_state) in enumerate(zip(self.cells, cell_states, strict=True)):
+            x, spatial, cell_state = cell(x, spatial, cell_state)
+            if index == 0:
                 x = highway = self.highway(x, highway)
-            after.append(updated)
-        return x, (spatial, highway, after)
+            new_states.append(cell_state)
+        return x, (spatial, highway, new_states)

@@ -48,11 +48,14 @@ class GatedBlock(nn.Module):
 def _conv(
     inputs: int, width: int, change: Literal["halve", "double"] | None = None
 ) -> list[nn.Module]:
-    conv = nn.Conv2d(
-        inputs, width * (4 if change == "double" else 1), 3, 2 if change == "halve" else 1, 1
-    )
-    shuffle = [nn.PixelShuffle(2)] if change == "double" else []
-    return [conv, *shuffle, nn.GroupNorm(2 - width % 2, width), nn.SiLU()]
+    """A 3x3 convolution that keeps, halves or doubles the size, with its norm and activation."""
+    resize: list[nn.Module]
+    if change == "double":
+        resize = [nn.Conv2d(inputs, 4 * width, 3, 1, 1), nn.PixelShuffle(2)]
+    else:
+        resize = [nn.Conv2d(inputs, width, 3, 2 if change == "halve" else 1, 1)]
+    groups = 1 if width % 2 else 2
+    return [*resize, nn.GroupNorm(groups, width), nn.SiLU()]
 
 
 class SimVP(DirectPredictor):

@@ -61,11 +61,12 @@ class VggStage(Stage):
         self.grow = layers.Framewise(
             nn.Upsample(scale_factor=2) if options.upsample else nn.Identity()
         )
-        self.layers = layers.Framewise(
-            *layers.conv_block(channels, width, "none", "none")
-            if options.bare
-            else layers.conv_stack([channels, *[inner] * (options.depth - 1), width], options.norm)
-        )
+        if options.bare:
+            convs = layers.conv_block(channels, width, "none", "none")
+        else:
+            widths = [channels, *[inner] * (options.depth - 1), width]
+            convs = layers.conv_stack(widths, options.norm)
+        self.layers = layers.Framewise(*convs)
         self.output = features(width, rows, columns)
 
     def forward(self, first: Tensor, *others: Tensor) -> Tensor:

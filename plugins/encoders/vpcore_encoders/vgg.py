@@ -30,7 +30,9 @@ class VggEncoder(Pyramid):
 
     @classmethod
     def multiple(cls, options: Options) -> int:
-        return 2 ** len(options.widths[0 if options.vector else 1 : 8])
+        # Each stage but the first pools, and so does the vector. `__init__` refuses over 8 stages.
+        pooled = options.widths[:8] if options.vector else options.widths[1:8]
+        return 2 ** len(pooled)
 
     def __init__(self, options: Options, site: Site) -> None:
         super().__init__()
@@ -40,10 +42,12 @@ class VggEncoder(Pyramid):
         for index, (width, depth) in enumerate(zip(options.widths, options.depths, strict=True)):
             stack = layers.conv_stack([channels, *[width] * depth], options.norm)
             if index == len(options.widths) - 1 and not options.vector:
+                # Drop the last norm and activation.
                 while not isinstance(stack[-1], nn.Conv2d):
                     stack.pop()
             if index:
-                stack, rows, columns = [nn.MaxPool2d(2), *stack], rows // 2, columns // 2
+                stack = [nn.MaxPool2d(2), *stack]
+                rows, columns = rows // 2, columns // 2
             channels = width
             self.add_stage(stack, features(channels, rows, columns))
         if options.vector:

@@ -38,7 +38,8 @@ class FlowMatching(DirectPredictor):
 
     @classmethod
     def multiple(cls, options: Options) -> int:
-        return options.patch << len(options.widths[1:8])
+        # Each width after the first halves the map. `__init__` refuses over 8 widths.
+        return options.patch * 2 ** len(options.widths[1:8])
 
     def __init__(self, options: Options, site: Site) -> None:
         super().__init__()
@@ -67,11 +68,12 @@ class FlowMatching(DirectPredictor):
         steps, start = target.shape[1], noise["start"]
         # A last block that is too short is filled up with its last frame.
         end = torch.cat([target, target[:, -1:].expand_as(start[:, steps:])], dim=1)
+        # The normal CDF makes the noise uniform from 0 to 1. Paths end at frames in -1 to 1.
         t = self._shifted((1 + torch.erf(noise["time"][:, 0] / math.sqrt(2))) / 2)
         point = torch.lerp(start, 2 * end - 1, t[:, None, None, None, None])
         estimate = self._estimate(context, point, t)[:, :steps]
         if self.is_picture:
-            # Blacker than a black truth is no error, so that backgrounds come out clean.
+            # Overshooting a target of 0 or 1 is not penalised, so that backgrounds come out clean.
             clipped = estimate.clamp(0, 1)
             estimate = torch.where(clipped == target, clipped, estimate)
         return estimate, None
@@ -86,6 +88,7 @@ class FlowMatching(DirectPredictor):
         return end[:, :steps]
 
     def _shifted(self, t: Tensor) -> Tensor:
+        """Move times towards 0, which is pure noise."""
         return t / (t + self.options.shift * (1 - t))
 
     def _estimate(self, context: Tensor, point: Tensor, t: Tensor) -> Tensor:

@@ -32,18 +32,15 @@ class FrameHead(Head):
 
     def __init__(self, options: Options, site: Site) -> None:
         super().__init__()
-        stream, (width, rows, columns), growth = site.target("image"), site.maps(), doublings(site)
+        stream = site.target("image")
+        width, rows, columns = site.maps()
+        growth = doublings(site)
         if max(options.channels, default=0) >= stream.channels:
             raise UserError(f"can pick only the channels 0 to {stream.channels - 1}")
-        if growth > (1 if options.project else 0) or (
-            width != stream.channels and not options.project
-        ):
-            takes = (
-                "maps of the frames' size, or half of it"
-                if options.project
-                else f"frames, {stream}"
-            )
-            raise UserError(f"takes {takes}")
+        if options.project and growth > 1:
+            raise UserError("takes maps of the frames' size, or half of it")
+        if not options.project and (growth > 0 or width != stream.channels):
+            raise UserError(f"takes frames, {stream}")
         self.options, self.gaps = options, stream.missing
         channels = len(options.channels) or stream.channels
         block = layers.up_block if growth else layers.conv_block

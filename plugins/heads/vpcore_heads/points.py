@@ -49,7 +49,9 @@ class BlobHead(DenseHead):
     def labelled(self, points: Tensor) -> Tensor:
         """`[batch, time, points]`: whose blob is a target."""
         known = points.isfinite().all(-1)
-        return known | ~known.any(-1, keepdim=True) if self.options.empty_means_absent else known
+        if self.options.empty_means_absent:
+            return known | ~known.any(-1, keepdim=True)
+        return known
 
 
 class HeatmapHead(BlobHead):
@@ -83,15 +85,15 @@ class KeypointHead(BlobHead):
 
     def loss(self, output: Tensor, truth: Tensor) -> Score:
         errors = (output - self.blobs(truth)).square().mean((-2, -1))
-        weights = self.labelled(truth).sum(-1).to(errors.dtype)
-        return Score((errors * self.labelled(truth)).sum(-1) / weights.clamp(min=1), weights)
+        labelled = self.labelled(truth)
+        weights = labelled.sum(-1).to(errors.dtype)
+        return Score((errors * labelled).sum(-1) / weights.clamp(min=1), weights)
 
     def readout(self, output: Tensor) -> Tensor:
         confidence, index = output.flatten(-2).max(-1)
         width = output.shape[-1]
-        return torch.stack(
-            [(index % width).to(output.dtype), (index // width).to(output.dtype), confidence], -1
-        )
+        x, y = index % width, index // width
+        return torch.stack([x.to(output.dtype), y.to(output.dtype), confidence], -1)
 
     def expected(self, truth: Tensor) -> Tensor:
         return torch.cat([truth, truth.isfinite().all(-1, keepdim=True).to(truth.dtype)], dim=-1)

@@ -37,10 +37,11 @@ class PoseHead(Head):
         if self.change is None:
             return inputs[0]
         hidden, start = inputs
-        change = layers.full_precision(self.change(hidden.flatten(2))).unflatten(
-            2, self.output.shape
-        )
-        return start + (change - change[:, :, :1] if self.result.centred else change)
+        change = layers.full_precision(self.change(hidden.flatten(2)))
+        change = change.unflatten(2, self.output.shape)
+        if self.result.centred:
+            change = change - change[:, :, :1]  # the root stays at the origin
+        return start + change
 
     def loss(self, output: Tensor, truth: Tensor) -> Score:
         distance = torch.linalg.vector_norm(output - truth.nan_to_num(), dim=-1)

@@ -34,9 +34,9 @@ class SegmentationHead(DenseHead):
     def loss(self, output: Tensor, truth: Tensor) -> Score:
         labels = truth.clamp(min=0)
         weights = self.weights[labels] * (truth != UNLABELLED)
-        log_odds = output.movedim(2, -1).log_softmax(-1).gather(-1, labels[..., None])[..., 0]
+        log_probs = output.movedim(2, -1).log_softmax(-1).gather(-1, labels[..., None])[..., 0]
         total = weights.sum((-2, -1))
-        return Score(-(log_odds * weights).sum((-2, -1)) / total.clamp(min=1e-12), total)
+        return Score(-(log_probs * weights).sum((-2, -1)) / total.clamp(min=1e-12), total)
 
     def readout(self, output: Tensor) -> Tensor:
         return output.argmax(2)

@@ -23,6 +23,8 @@ class ConstantVelocity(Baseline):
         task, last = self.task, context[:, -1]
         velocity = ((last - context[:, -2]) / -task.context[-2]).nan_to_num()
         velocity[..., 3:] = 0  # a skeleton's orientations stay
-        for earlier in context.unbind(1)[::-1] if task.signal.missing else ():
-            last = torch.where(last.isnan(), earlier, last)
+        if task.signal.missing:
+            # A missing joint starts from where it was last seen.
+            for earlier in reversed(context.unbind(1)):
+                last = torch.where(last.isnan(), earlier, last)
         return [torch.stack([last.nan_to_num() + time * velocity for time in task.times], 1)]

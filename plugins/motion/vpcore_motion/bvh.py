@@ -25,8 +25,10 @@ from vpcore_motion.views import Mirror, turned
 
 HIGHEST_DEFAULT_RATE = 30.0
 TURNS = 24
+"""How many evenly spaced angles about the up axis training clips are turned by."""
 POSES, STATES = "motion", "body"
 AXES = {"x": [1.0, 0.0, 0.0], "y": [0.0, 1.0, 0.0], "z": [0.0, 0.0, 1.0]}
+# `0 - x`, because `-x` would give -0.0.
 AXES |= {f"-{name}": [0 - x for x in axis] for name, axis in AXES.items()}
 
 
@@ -101,7 +103,8 @@ class Bvh(Reader):
     def _recording(self, name: str, path: Path, fps: float) -> Recording:
         take = self.takes[name]
         steps = take.steps(fps)
-        # Rounded, so that a frame's identity does not hang on the last bit of a sine.
+        # Rounded, so that a frame's hash does not depend on the last bit of a sine.
+        # Adding 0 turns -0.0 into 0.0.
         rounded = take.poses.astype(np.float32).round(3) + 0
         return Recording.whole(
             name,
@@ -119,7 +122,7 @@ class Bvh(Reader):
         return Recording.whole(f"{recording.name} at speed {speed:g}", _streams(take, steps))
 
     def _training(self, stream: str) -> list[np.ndarray]:
-        """Each training take. Without any, which a build goes on to refuse, each take."""
+        """This stream of each training take; of all takes if there is none (refused later)."""
         recordings = [x for x in self.recordings["train"] if x.times] or self.all
         return [x.streams[stream][0, x.times.start : x.times.stop] for x in recordings]
 
@@ -208,7 +211,7 @@ def _shared_skeleton(takes: Mapping[str, Take]) -> Skeleton:
             odd.setdefault(skeleton, []).append(name)
     if odd:
         example = next(name for name, skeleton in skeletons.items() if skeleton == usual)
-        lines = [f"  {some(names, 20)}: {own.difference(usual)}" for own, names in odd.items()]
+        lines = [f"  {some(names, 20)}: {other.difference(usual)}" for other, names in odd.items()]
         raise UserError(
             "\n".join([f"these files have another skeleton than {example}:", *lines])
             + "\nMove them to a folder of their own, or retarget them."

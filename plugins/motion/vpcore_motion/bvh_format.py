@@ -18,7 +18,7 @@ _MOTION = re.compile(r"(?im)^[^\S\n]*MOTION\s+Frames\s*:\s*(\S+)\s+Frame\s*Time\
 
 @attrs.frozen
 class Joint:
-    """A `ROOT` or a `JOINT`. End sites are none."""
+    """A `ROOT` or a `JOINT`. End sites do not count as joints."""
 
     name: str
     parent: int | None
@@ -90,7 +90,7 @@ def read_bvh(path: Path) -> BvhFile:
 
 
 def _number(word: str) -> float:
-    """NaN for what is none."""
+    """The word as a number, or NaN if it is not one."""
     try:
         return float(word)
     except ValueError:
@@ -124,7 +124,9 @@ class _HierarchyParser:
     def __init__(self, path: Path, text: str) -> None:
         self.path, self.text = path, text
         self.tokens = _TOKEN.finditer(text)
-        self.word, self.position, self.columns = "", 0, 0
+        self.word = ""  # the current token
+        self.position = 0  # its offset in the text
+        self.next_column = 0
 
     def joints(self) -> tuple[Joint, ...]:
         while self._keyword() != "ROOT":
@@ -155,6 +157,7 @@ class _HierarchyParser:
         name = name.encode("utf-8", "surrogateescape").decode("utf-8", "replace")
         self._advance()
         self._expect("{")
+        # CHANNELS can come before or after OFFSET.
         columns = self._channels()
         offset = self._offset()
         return Joint(name, parent, offset, columns or self._channels())
@@ -180,8 +183,8 @@ class _HierarchyParser:
             channel = self._advance().capitalize()
             if channel not in CHANNELS or channel in columns:
                 self._fail("one of " + ", ".join(x for x in CHANNELS if x not in columns))
-            columns[channel] = self.columns
-            self.columns += 1
+            columns[channel] = self.next_column
+            self.next_column += 1
         self._advance()
         return columns
 

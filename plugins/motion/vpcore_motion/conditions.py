@@ -10,7 +10,7 @@ from vpcore.components import Site
 
 
 class Conditions(nn.Module):
-    """Their context goes into the trunk. A later row reaches only its own step and those after."""
+    """Embeds the conditions. Those of a future step affect only that step and later ones."""
 
     def __init__(self, site: Site, hidden: int, width: int) -> None:
         super().__init__()
@@ -18,18 +18,19 @@ class Conditions(nn.Module):
         self.given = [signal.role != "observed" for signal in site.conditions]
         sizes = [math.prod(signal.shape) for signal in site.conditions]
         self.context_proj = nn.Linear(site.context * sum(sizes), hidden)
-        if ahead := sum(size for size, given in zip(sizes, self.given, strict=True) if given):
+        ahead = sum(size for size, given in zip(sizes, self.given, strict=True) if given)
+        if ahead:
             self.in_proj = nn.Linear(ahead, width)
             self.cell = nn.GRUCell(2 * width, width)
             self.out_proj = nn.Linear(2 * width, width)
 
-    def of_context(self, conditions: Sequence[Tensor]) -> Tensor:
+    def encode_context(self, conditions: Sequence[Tensor]) -> Tensor:
         """`[batch, hidden]`. A latent's sample has one step, which stands for all."""
         steps = [x[:, : self.context].flatten(2).expand(-1, self.context, -1) for x in conditions]
         return self.context_proj(torch.cat(steps, 2).flatten(1))
 
-    def steer(self, hidden: Tensor, conditions: Sequence[Tensor]) -> Tensor:
-        """What the rows of the future add to its features `[batch, steps, width]`."""
+    def encode_future(self, hidden: Tensor, conditions: Sequence[Tensor]) -> Tensor:
+        """What the future's conditions add to the features `[batch, steps, width]`."""
         pairs = zip(conditions, self.given, strict=True)
         ahead = [x[:, self.context :].flatten(2) for x, given in pairs if given]
         if not ahead:

@@ -32,18 +32,21 @@ class Contact(nn.Module):
         """
         steps = torch.arange(1, poses.shape[1] + 1, device=poses.device)
         fade = (1 - FADE_IN**steps)[:, None]
-        lands, rises, stands = (3 * self.gates(hidden))[..., None].unbind(2)
+        land_logit, rise_logit, stand_logit = (3 * self.gates(hidden))[..., None].unbind(2)
         size, up = body.size(start)[..., 0], body.up[:, None, None, None]
         # [3, batch, time, joints], so that sums over the axes run on vector instructions.
         points = torch.cat([start.movedim(-1, 0), poses.movedim(-1, 0)], 2)
         heights = (points * up).sum(0)
-        level = points - heights * up
-        moves, heights = level[:, :, 1:] - level[:, :, :-1], heights[:, 1:] - floor[..., 0]
+        horizontal = points - heights * up
+        moves = horizontal[:, :, 1:] - horizontal[:, :, :-1]
+        heights = heights[:, 1:] - floor[..., 0]
         speeds = ((moves * moves).sum(0) / size**2 + 1e-8).sqrt()
         low, slow, deep = self.log_sharpness.exp().unbind()
+        # A soft choice of the supporting joint, whose summed moves the root undoes.
         support = (-low * heights / size - slow * speeds).softmax(-1)
-        sliding = (fade * stands.sigmoid() * (support * moves).sum(-1, keepdim=True)).cumsum(2)
+        sliding = (fade * stand_logit.sigmoid() * (support * moves).sum(-1, keepdim=True)).cumsum(2)
+        # The lowest joint's height: a body above the floor lands, and one below it rises.
         clearance = heights.amin(-1, keepdim=True)
-        gate = torch.where(clearance > 0, lands, rises - deep * clearance / size).sigmoid()
-        gap = fade * gate * clearance
+        logit = torch.where(clearance > 0, land_logit, rise_logit - deep * clearance / size)
+        gap = fade * logit.sigmoid() * clearance
         return -(sliding + gap * up).movedim(0, -1) * body.root_axes

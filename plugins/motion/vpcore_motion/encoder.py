@@ -28,6 +28,7 @@ class SkeletonEncoder(Encoder):
         joints = site.input.channels
         self.output = features(joints, options.width)
         self.body = Body(site.input)
+        # For each joint: 3 of position, 1 of height and 6 of orientation.
         self.linear = nn.Linear(10 * joints, joints * options.width)
 
     def forward(self, states: Tensor) -> Tensor:

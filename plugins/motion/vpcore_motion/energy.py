@@ -23,7 +23,7 @@ def _distance(first: Tensor, second: Tensor) -> Tensor:
 
 
 def _angle(first: Tensor, second: Tensor) -> Tensor:
-    """The chord between quaternions along the first axis, doubled: for a small angle, that."""
+    """Twice the distance of quaternions along the first axis: about their angle, if small."""
     with torch.no_grad():
         sign = torch.where((first * second).sum(0) < 0, -1, 1)
     return 2 * _distance(first, sign * second)

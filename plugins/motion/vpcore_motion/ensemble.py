@@ -16,7 +16,7 @@ from vpcore_motion.conditions import Conditions
 from vpcore_motion.contact import Contact
 from vpcore_motion.drift import drifted
 from vpcore_motion.kinematics import Body, as_states
-from vpcore_motion.mlp import SPEED_GAIN
+from vpcore_motion.mlp import SPEED_GAIN, mlp_block
 
 FREQUENCIES = 12
 """Velocities are sums of this many cosines over the horizon, so they cannot jitter."""
@@ -39,16 +39,6 @@ class Encoded(NamedTuple):
     """`[batch, 1]`: the logarithm of the joints' mean speed over the usual one."""
     temperature: Tensor
     """`[batch, 1]`: the factor of the noise."""
-
-
-def _block(hidden: int, dropout: float) -> nn.Sequential:
-    return nn.Sequential(
-        nn.LayerNorm(hidden),
-        nn.Linear(hidden, hidden),
-        nn.GELU(),
-        nn.Dropout(dropout),
-        nn.Linear(hidden, hidden),
-    )
 
 
 class MotionEnsemble(DirectPredictor):
@@ -89,19 +79,22 @@ class MotionEnsemble(DirectPredictor):
             raise UserError("takes a stream of poses or skeletons")
         self.options = options
         self.block, self.body = site.horizon, Body(signal)
-        self.rotates = signal.kind == "skeleton"
+        self.is_skeleton = signal.kind == "skeleton"
         # Conditions can be directions in the world, which the body's own frame would hide.
-        self.turns = self.rotates or (bool(self.body.across) and not site.conditions)
+        self.uses_heading = self.is_skeleton or (bool(self.body.across) and not site.conditions)
         joints, hidden = signal.channels, options.hidden
-        self.vectors = (joints + 1, 3) if self.rotates else signal.shape
+        # The shape of a step's change. A skeleton has each joint's turn, then the root's move.
+        self.vectors = (joints + 1, 3) if self.is_skeleton else signal.shape
         inputs = site.context * joints * self.vectors[1]
-        inputs += 10 * joints + 3 * site.context if self.rotates else 0
+        if self.is_skeleton:
+            # Each joint's turn (3), orientation (6) and height (1), and the root's velocities.
+            inputs += 10 * joints + 3 * site.context
         self.dropout = nn.Dropout(options.dropout)
-        self.in_proj = nn.Linear(inputs + 2, hidden)
+        self.in_proj = nn.Linear(inputs + 2, hidden)  # with `activity` and `is_drifted`
         self.conditions = Conditions(site, hidden, options.width) if site.conditions else None
         shared = options.blocks // 2
-        self.encoder = nn.ModuleList(_block(hidden, options.dropout) for _ in range(shared))
-        self.decoder = nn.ModuleList(_block(hidden, 0) for _ in range(options.blocks - shared))
+        self.encoder = nn.ModuleList(mlp_block(hidden, options.dropout) for _ in range(shared))
+        self.decoder = nn.ModuleList(mlp_block(hidden, 0) for _ in range(options.blocks - shared))
         if options.noise:
             self.noise_signals = {"": features(options.noise)}
             self.noise_proj = nn.Linear(options.noise, hidden, bias=False)
@@ -117,54 +110,55 @@ class MotionEnsemble(DirectPredictor):
         nn.init.zeros_(self.gain.weight)
         self.out_proj = nn.Linear(options.width, math.prod(self.vectors), bias=False)
         self.out_proj.weight.data *= 0.1
-        decays = torch.tensor([0.75] * joints + ([0.98] if self.rotates else []))
+        decays = torch.tensor([0.75] * joints + ([0.98] if self.is_skeleton else []))
         self.inertia = nn.Parameter(
             (decays ** torch.arange(1, site.horizon + 1)[:, None]).flatten()
         )
         """How much of its last velocity each joint, and the root, keeps at each step. It is flat,
         as optimisers would take a matrix for a linear map."""
-        if self.rotates:
+        if self.is_skeleton:
             self.contact = Contact(options.width)
 
     def encode_context(
         self, context: Tensor, *conditions: Tensor, fed_back: bool = False, **unused: object
     ) -> Encoded:
         context, options = layers.full_precision(context), self.options
-        recovers, ones = self.rotates and options.drift > 0, context.new_ones(context.shape[0], 1)
-        spoilt = ones if recovers and fed_back else 0 * ones
-        calms = self.rotates and fed_back and not self.training
-        temperature = ones * (options.feedback_noise if calms else 1)
+        uses_drift = self.is_skeleton and options.drift > 0
+        ones = context.new_ones(context.shape[0], 1)
+        is_drifted = ones if uses_drift and fed_back else 0 * ones
+        damps_noise = self.is_skeleton and fed_back and not self.training
+        temperature = ones * (options.feedback_noise if damps_noise else 1)
         with layers.without_autocast(context):
-            if recovers and self.training and not fed_back:
+            if uses_drift and self.training and not fed_back:
                 chosen = torch.rand(context.shape[0], 1, device=context.device) < options.drift
                 context = torch.where(chosen[..., None, None], drifted(self.body, context), context)
-                spoilt = chosen.to(ones.dtype)
-            inputs, velocity, frame = self._describe(context)
+                is_drifted = chosen.to(ones.dtype)
+            inputs, velocity, frame = self._input_features(context)
             activity = self._activity(context[:, -3:, :, :3])
         # Slow motion tells as much as fast motion, so large inputs are compressed.
         inputs = self.dropout((2 * inputs).asinh())
-        # One input among hundreds needs a large value to be heard.
-        hidden = self.in_proj(torch.cat([inputs, activity, 8 * spoilt], 1))
+        # The flag is one input among hundreds, so it is scaled up to have an effect.
+        hidden = self.in_proj(torch.cat([inputs, activity, 8 * is_drifted], 1))
         if self.conditions:
-            hidden = hidden + self.conditions.of_context(conditions)
+            hidden = hidden + self.conditions.encode_context(conditions)
         for block in self.encoder:
             hidden = hidden + block(hidden)
         return Encoded(hidden, context, velocity, frame, activity, temperature)
 
     def _activity(self, poses: Tensor) -> Tensor:
         speeds = torch.linalg.vector_norm(_velocities(poses), dim=-1)
-        if self.rotates:
+        if self.is_skeleton:
             speeds = speeds / self.body.size(poses[:, -1:])[..., 0]
         return ((speeds.mean((1, 2)) + LEAST_SPEED) / USUAL_SPEED).log()[:, None]
 
-    def _describe(self, context: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _input_features(self, context: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The network's input, the last velocity, and the frame that both are in."""
         body, last, poses = self.body, context[:, -1:], context[..., :3]
-        if self.turns:
+        if self.uses_heading:
             frame = body.heading(last)
         else:
             frame = torch.diag_embed(torch.ones_like(poses[:, -1:, 0]))
-        if not self.rotates:
+        if not self.is_skeleton:
             poses = poses @ frame
             velocities = _velocities(poses)
             inputs = torch.cat([poses[:, -1:], SPEED_GAIN * velocities[:, 1:]], 1)
@@ -199,16 +193,16 @@ class MotionEnsemble(DirectPredictor):
         # One factor for a whole future lets a still body stay still, with little spread.
         gain = 4 * (0.3 * self.gain(hidden) + 0.7 * activity - 1).sigmoid()[..., None]
         hidden = self.basis[:steps] @ self.step_proj(hidden).unflatten(1, (self.basis.shape[1], -1))
-        steered = self.conditions.steer(hidden, conditions) if self.conditions else 0
+        conditioning = self.conditions.encode_future(hidden, conditions) if self.conditions else 0
         with layers.without_autocast(hidden):
             # The features stand for velocities, so their running sum gives the change.
             hidden, last = layers.full_precision(hidden), past[:, -1:]
-            velocities = (gain * hidden + steered) / (2 * SPEED_GAIN)
+            velocities = (gain * hidden + conditioning) / (2 * SPEED_GAIN)
             learnt = self.out_proj(velocities.cumsum(1)).unflatten(2, self.vectors[::-1])
             inertia = self.inertia.view(-1, self.vectors[0], 1)[:steps]
             local = learnt.mT + inertia.cumsum(0) * velocity
             change = _in_world(local, frame)
-            if not self.rotates:
+            if not self.is_skeleton:
                 return last + change
             body, start = self.body, last[..., :3]
             shift = change[:, :, -1:] * body.size(start)

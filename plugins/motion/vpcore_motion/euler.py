@@ -34,6 +34,7 @@ def to_euler(matrices: np.ndarray, axes: Sequence[int], before: np.ndarray) -> n
             third = np.arctan2(sign * row[i], row[j])
             flipped = [first + np.pi, np.pi - second, third + np.pi]
             candidates = np.array([[first, second, third], flipped])
+        # Take the equivalent angles that are nearest to the frame before.
         changes = (candidates - angles[-1] + np.pi) % (2 * np.pi) - np.pi
         angles.append(angles[-1] + changes[np.abs(changes).sum(1).argmin()])
     return np.array(angles[1:])

@@ -34,7 +34,7 @@ def parents_of(signal: Signal) -> list[int]:
 
 
 def as_states(positions: Tensor, orientations: Tensor) -> Tensor:
-    """Side by side, with each component contiguous."""
+    """States `[..., 7]` from positions and quaternions, with each component contiguous."""
     return torch.cat([positions.movedim(-1, 0), orientations.movedim(-1, 0)]).movedim(0, -1)
 
 
@@ -44,7 +44,7 @@ def mix_joints(values: Tensor, weights: Tensor) -> Tensor:
 
 
 class Body(nn.Module):
-    """It has no weights. Bone lengths come from each clip, so actors can differ."""
+    """Kinematics, without weights. Bone lengths come from each clip, so actors can differ."""
 
     parents: Tensor
     parent_of: Tensor
@@ -58,12 +58,14 @@ class Body(nn.Module):
         super().__init__()
         self.parent_list = parents = parents_of(signal)
         self.across, self.floor = signal.groups.get(ACROSS), signal.floor
+        # The rotation axes of each joint that has fewer than three. Parents come first.
         self.limited = dict(sorted(limited_axes(signal, TURNS_ABOUT).items()))
         chains = [[0.0] * len(parents) for _ in parents]
         for end, row in enumerate(chains):
             joint = end
             while parents[joint] != joint:
-                row[joint], joint = 1.0, parents[joint]
+                row[joint] = 1.0
+                joint = parents[joint]
         root_axes = limited_axes(signal, MOVES_ALONG).get(0, range(3))
         constants = {
             "parents": parents,
@@ -71,6 +73,7 @@ class Body(nn.Module):
             "pivots": [parents[j] if j in self.limited else 0 for j in range(len(parents))],
             # For each joint, the bones between it and its root.
             "chains": chains,
+            # Each joint's parent, one-hot.
             "parent_of": [[float(j == parent) for j in range(len(parents))] for parent in parents],
             "up": signal.up,
             "axes": [[float(i == j) for j in range(3)] for i in range(3)],
@@ -159,7 +162,9 @@ class Body(nn.Module):
             parts = root[:, :, None].movedim(-1, 0), others.movedim(-1, 0)
             return torch.cat(parts, -1).movedim(0, -1)
         changes = [root, *others.unbind(2)]
-        for joint in filter(None, self.limited):
+        for joint in self.limited:
+            if joint == 0:
+                continue
             turn = self._limited_turn(joint, orientations, turns)
             changes[joint] = quaternions.multiply(changes[self.parent_list[joint]], turn)
         return torch.stack(changes, 2)
@@ -173,9 +178,10 @@ class Body(nn.Module):
         total = quaternions.from_vector(torch.zeros_like(turn))
         for order, index in enumerate(self.limited[joint]):
             axis = self.axes[index]
-            if order or joint:
-                frame = orientations[:, :, joint if order else self.parent_list[joint]]
-                axis = quaternions.rotate(frame, axis)
+            if order > 0:
+                axis = quaternions.rotate(orientations[:, :, joint], axis)
+            elif joint != 0:  # the root's first axis is fixed in the world
+                axis = quaternions.rotate(orientations[:, :, self.parent_list[joint]], axis)
             part = quaternions.from_vector(axis * (axis * turn).sum(-1, keepdim=True))
             total = quaternions.multiply(total, part)
         return total

@@ -15,6 +15,17 @@ SPEED_GAIN = 10.0
 """Differences between steps are far smaller than the poses."""
 
 
+def mlp_block(hidden: int, dropout: float) -> nn.Sequential:
+    """The branch of a pre-norm residual block."""
+    return nn.Sequential(
+        nn.LayerNorm(hidden),
+        nn.Linear(hidden, hidden),
+        nn.GELU(),
+        nn.Dropout(dropout),
+        nn.Linear(hidden, hidden),
+    )
+
+
 class MLP(DirectPredictor):
     """Reads the last step and all velocities, and gives features for all future steps at once."""
 
@@ -38,14 +49,7 @@ class MLP(DirectPredictor):
         self.block = site.horizon
         self.in_proj = nn.Linear(site.context * math.prod(site.input.shape), hidden)
         self.blocks = nn.ModuleList(
-            nn.Sequential(
-                nn.LayerNorm(hidden),
-                nn.Linear(hidden, hidden),
-                nn.GELU(),
-                nn.Dropout(options.dropout),
-                nn.Linear(hidden, hidden),
-            )
-            for _ in range(options.blocks)
+            mlp_block(hidden, options.dropout) for _ in range(options.blocks)
         )
         self.out_proj = nn.Linear(hidden, site.horizon * options.width)
         self.output = features(options.width)

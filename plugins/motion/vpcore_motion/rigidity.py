@@ -15,6 +15,7 @@ class Rigidity(nn.Module):
     def __init__(self, signal: Signal) -> None:
         super().__init__()
         self.body = Body(signal)
+        # A brace is a joint, its parent, and one or two more joints of the same rigid part.
         self.braces = [
             signal.groups[f"{BRACE}{number}"]
             for number in range(sum(name.startswith(BRACE) for name in signal.groups))
@@ -30,15 +31,17 @@ class Rigidity(nn.Module):
             corrections = corrections * (known & known.index_select(2, body.parents))
         poses = poses + mix_joints(corrections, body.chains)
         for brace in self.braces:
-            correction = _braced(*([x[:, :, joint] for joint in brace] for x in (poses, start)))
+            now = [poses[:, :, joint] for joint in brace]
+            before = [start[:, :, joint] for joint in brace]
+            correction = _brace_correction(now, before)
             if known is not None:
                 correction = correction * known[:, :, list(brace)].all(2)
-            # All that hangs on the joint moves with it.
+            # The joint's descendants move with it.
             poses = poses + body.chains[:, brace[0], None] * correction[:, :, None]
         return poses
 
 
-def _braced(now: list[Tensor], before: list[Tensor]) -> Tensor:
+def _brace_correction(now: list[Tensor], before: list[Tensor]) -> Tensor:
     """The move that puts the first point where it was before, in the frame of the others."""
     offset = before[0] - before[1]
     parts = (

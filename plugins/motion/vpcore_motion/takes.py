@@ -67,13 +67,13 @@ class Take:
         start, end, weight = map(torch.from_numpy, (self.states[before], self.states[after], share))
         turns = quaternions.interpolate(start[..., 3:], end[..., 3:], weight)
         positions = torch.lerp(start[..., :3], end[..., :3], weight)
-        for child, parent in self.bones if share.any() else ():
-            offset = torch.lerp(
-                _offset(start, child, parent), _offset(end, child, parent), weight[:, 0]
-            )
-            positions[:, child] = positions[:, parent] + quaternions.rotate(
-                turns[:, parent], offset
-            )
+        if share.any():
+            # Interpolated positions would shorten a bone that turns, so offsets are interpolated.
+            for child, parent in self.bones:
+                offsets = _offset(start, child, parent), _offset(end, child, parent)
+                offset = torch.lerp(*offsets, weight[:, 0])
+                bone = quaternions.rotate(turns[:, parent], offset)
+                positions[:, child] = positions[:, parent] + bone
         return torch.cat([positions, turns], -1).float().numpy()
 
     def continued(self, states: np.ndarray) -> BvhFile:
@@ -94,7 +94,8 @@ class Take:
             if index == self.first:
                 rows[:, joint.columns_of("position")] = position[:, _indices(joint, "position")]
             if columns := joint.columns_of("rotation"):
-                matrices, before = quaternions.to_matrix(turn).numpy(), np.radians(last[0, columns])
+                matrices = quaternions.to_matrix(turn).numpy()
+                before = np.radians(last[0, columns])
                 angles = to_euler(matrices, _indices(joint, "rotation"), before)
                 rows[:, columns] = np.degrees(angles)
         return attrs.evolve(self.file, rows=rows)
@@ -106,6 +107,7 @@ def read_take(path: Path) -> Take:
     first = _first_moving_joint(file)
     states = _world_states(file.joints, file.rows)[:, first:].numpy()
     poses = centred(states)
+    # A rest pose shows as a first step that is far larger than the next ten.
     jumps = np.linalg.norm(np.diff(poses[:12], axis=0), axis=-1).mean(-1)
     if len(jumps) > 10 and jumps[0] > 5 * jumps[1:].max() + 0.05 * np.abs(poses).max():
         states = states[1:]
@@ -160,5 +162,6 @@ def _offset(states: Tensor, child: int, parent: int) -> Tensor:
 
 
 def _neighbours(times: np.ndarray, frames: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The frames before and after each time, and the weight of the one after."""
     before = times.astype(int)
     return before, (before + 1).clip(max=frames - 1), (times % 1)[:, None, None]

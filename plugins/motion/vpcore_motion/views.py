@@ -21,7 +21,7 @@ def turned(clip: np.ndarray, up: Sequence[float], angle: float) -> np.ndarray:
     positions = clip[..., :3] @ quaternions.to_matrix(turn).numpy().T
     if clip.shape[-1] == 3:
         return positions
-    return np.concatenate([positions, clip[..., 3:] @ _product(turn, left=True)], -1)
+    return np.concatenate([positions, clip[..., 3:] @ _product_matrix(turn, left=True)], -1)
 
 
 class Mirror:
@@ -45,7 +45,7 @@ class Mirror:
         fix = quaternions.multiply(
             quaternions.multiply(quaternions.inverse(usual[twins]), root), usual
         )
-        self.matrices = _product(world, left=True) @ _product(fix, left=False)
+        self.matrices = _product_matrix(world, left=True) @ _product_matrix(fix, left=False)
 
     @classmethod
     def of(cls, signal: Signal, takes: Sequence[np.ndarray]) -> "Mirror | None":
@@ -55,7 +55,8 @@ class Mirror:
         twins = [index.get(name.lower(), joint) for joint, name in enumerate(others)]
         limited = limited_axes(signal, TURNS_ABOUT)
         symmetric = {(twins[a], twins[b]) for a, b in signal.bones} == set(signal.bones)
-        if twins == sorted(twins) or not symmetric or 0 in limited or any(limited.values()):
+        has_sides = twins != sorted(twins)
+        if not has_sides or not symmetric or 0 in limited or any(limited.values()):
             return None
         return cls(twins, signal.up, torch.from_numpy(np.concatenate([x[::8] for x in takes])))
 
@@ -68,7 +69,8 @@ class Mirror:
         return mirrored
 
 
-def _product(factor: Tensor, *, left: bool) -> np.ndarray:
-    """`[..., 4, 4]`: what multiplies a row of a quaternion by this one, from one side."""
-    pair = factor[..., None, :], torch.eye(4)
-    return quaternions.multiply(*(pair if left else pair[::-1])).contiguous().numpy()
+def _product_matrix(factor: Tensor, *, left: bool) -> np.ndarray:
+    """`[..., 4, 4]`: `q @ matrix` is the product `factor * q` if `left`, else `q * factor`."""
+    factor, basis = factor[..., None, :], torch.eye(4)
+    rows = quaternions.multiply(factor, basis) if left else quaternions.multiply(basis, factor)
+    return rows.contiguous().numpy()

@@ -46,6 +46,7 @@ class TimmEncoder(Encoder):
         config: Any = self.network.pretrained_cfg
         for name in ("mean", "std"):
             self.register_buffer(name, torch.tensor(config[name])[:, None, None], persistent=False)
+        # A blank picture shows the shape of the features.
         with torch.no_grad():
             _, width, rows, columns = self.network.eval()(torch.zeros(1, 3, *self.size))[0].shape
         self.ports = {

@@ -26,26 +26,33 @@ def take_apart(clip: Tensor, count: int, rounds: int) -> Scene:
     A layer's track is where its sprite matches each frame best, and its sprite is what stays the
     same along that track. The first guess at a sprite is all that is left of the last frame.
     """
-    rest, background = clip, torch.zeros_like(clip[:, 0])
-    found: dict[int, tuple[Tensor, Tensor]] = {}
+    residual, background = clip, torch.zeros_like(clip[:, 0])
+    found: dict[int, tuple[Tensor, Tensor]] = {}  # each layer's sprite and track
     for _ in range(rounds):
-        # At first a median would take in whatever is slow enough to cover a pixel half the time.
-        still = _typical(rest) if found else rest.amin(1)
-        rest, background = rest - still[:, None], background + still
+        # The first background is the minimum: a median would include any object that is slow
+        # enough to cover a pixel half the time.
+        still = _approximate_median(residual) if found else residual.amin(1)
+        residual, background = residual - still[:, None], background + still
         for layer in range(count):
             if layer in found:
-                rest = rest + _rolled(*found[layer])
-            track = _best_match(rest, found[layer][0] if layer in found else rest[:, -1:])
+                residual = residual + _rolled(*found[layer])
+                sprite, _ = found[layer]
+            else:
+                sprite = residual[:, -1:]
+            track = _best_match(residual, sprite)
             track = track - track[:, -1:]
-            found[layer] = _typical(_rolled(rest, -track))[:, None], track
-            rest = rest - _rolled(*found[layer])
-    sprites, tracks = zip(*found.values(), (rest[:, -1:], torch.zeros_like(track)), strict=True)
+            found[layer] = _approximate_median(_rolled(residual, -track))[:, None], track
+            residual = residual - _rolled(*found[layer])
+    unexplained = residual[:, -1:], torch.zeros_like(track)
+    sprites, tracks = zip(*found.values(), unexplained, strict=True)
     down, right = torch.stack(tracks, dim=1).diff(dim=2).unbind(-1)
-    moves = torch.stack([_shortest(down, clip.shape[3]), _shortest(right, clip.shape[4])], dim=-1)
+    moves = torch.stack(
+        [_signed_shift(down, clip.shape[3]), _signed_shift(right, clip.shape[4])], dim=-1
+    )
     return Scene(background, torch.cat(sprites, dim=1), moves)
 
 
-def _shortest(shift: Tensor, side: int) -> Tensor:
+def _signed_shift(shift: Tensor, side: int) -> Tensor:
     """Shifts go around the edges, so `side - 1` to the right is 1 to the left."""
     return (shift + side // 2) % side - side // 2
 
@@ -69,7 +76,7 @@ def _rolled(pictures: Tensor, shifts: Tensor) -> Tensor:
     return flat.gather(3, places.expand(-1, -1, channels, -1)).unflatten(3, (height, width))
 
 
-def _typical(x: Tensor) -> Tensor:
+def _approximate_median(x: Tensor) -> Tensor:
     """About the median over time, from medians of three, at a tenth of the exact one's cost."""
     while (length := x.shape[1]) > 2:
         kept = 1 if length == 3 else (length + 1) // 2

@@ -42,6 +42,7 @@ class Tokeniser(nn.Module):
         self.values = math.prod(signal.shape) // self.joints
         self.embed = nn.Identity() if self.values == width else nn.Linear(self.values, width)
         self.positions = nn.Parameter(0.02 * torch.randn(trained, 1, width))
+        # Positions past a training clip are never trained. A seed gives them, so none is stored.
         fixed = np.random.default_rng(0).normal(0, 0.02, (positions - trained, 1, width))
         self.register_buffer("untrained", torch.tensor(fixed).float(), persistent=False)
 
@@ -49,8 +50,8 @@ class Tokeniser(nn.Module):
         # The residual stream adds up many small terms, so it stays in float32.
         return layers.full_precision(self.embed(x.flatten(2).unflatten(2, (self.joints, -1))))
 
-    def placed(self, tokens: Tensor) -> Tensor:
-        """With positions."""
+    def add_positions(self, tokens: Tensor) -> Tensor:
+        """Add the position embeddings to a window of tokens."""
         return tokens + torch.cat([self.positions, self.untrained])[: tokens.shape[1]]
 
 
@@ -66,10 +67,10 @@ class Attention(nn.Module):
         self.merge = nn.Linear(width, width)
 
     def forward(self, x: Tensor, *, causal: bool) -> Tensor:
-        parts = self.project(x.flatten(0, 1)).unflatten(-1, (3, self.heads, -1))
+        qkv = self.project(x.flatten(0, 1)).unflatten(-1, (3, self.heads, -1))
         # On a CPU the backward pass is several times slower in bfloat16.
-        parts = layers.full_precision(parts) if x.is_cpu else parts
-        query, key, value = (part.transpose(1, 2) for part in parts.unbind(2))
+        qkv = layers.full_precision(qkv) if x.is_cpu else qkv
+        query, key, value = (part.transpose(1, 2) for part in qkv.unbind(2))
         with layers.without_autocast(x):
             mixed = functional.scaled_dot_product_attention(query, key, value, is_causal=causal)
         return self.merge(mixed.transpose(1, 2).flatten(2)).unflatten(0, (-1, x.shape[1]))

@@ -40,7 +40,7 @@ class STTRGaussian(Latent):
         assert site.prepared is not None
         tokens = options.tokens(site.input)
         self.span = min(options.window or site.ticks, site.ticks) + 1
-        self.shift = int(options.token == "target")
+        self.reads_target = options.token == "target"
         self.tokeniser = Tokeniser(site.input, tokens, self.span, self.span)
         self.attend = Mixer(tokens, options.heads, causal=False)
         self.prior_net = Sampler(math.prod(site.prepared.shape), 2 * options.dimensions)
@@ -58,7 +58,9 @@ class STTRGaussian(Latent):
         mixed: list[Tensor] = []
         # Past the trained length, each tick gets the window that ends at its target.
         for end in range(min(self.span, length), length + 1):
-            window = self.attend(self.tokeniser.placed(tokens[:, max(0, end - self.span) : end]))
-            ticks = window[:, 1:] if self.shift else window[:, :-1]
+            start = max(0, end - self.span)
+            window = self.attend(self.tokeniser.add_positions(tokens[:, start:end]))
+            ticks = window[:, 1:] if self.reads_target else window[:, :-1]
+            # The first window gives all its ticks, and each later one only its last.
             mixed.append(ticks[:, -1:] if mixed else ticks)
         return self.posterior_net.gaussian(torch.cat(mixed, dim=1)), None

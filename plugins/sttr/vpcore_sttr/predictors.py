@@ -56,12 +56,12 @@ class Transformer(SkimmingPredictor):
     def skim(
         self, x: Tensor, z: Tensor | None, state: State, keep: int, *conditions: Tensor
     ) -> tuple[Tensor, State]:
-        tokens, state = self._remember(self._tokens(x, conditions), state)
+        tokens, state = self._extend_window(self._tokens(x, conditions), state)
 
         def run(span: slice, count: int) -> Tensor:
-            return self._hidden(self.tokeniser.placed(tokens[:, span]), count)
+            return self._hidden(self.tokeniser.add_positions(tokens[:, span]), count)
 
-        return self._steps(self._slide(run, tokens, keep)), state
+        return self._decode(self._slide(run, tokens, keep)), state
 
     def _tokens(self, x: Tensor, conditions: Sequence[Tensor]) -> Tensor:
         """Each step's conditions are added to all its tokens."""
@@ -77,8 +77,8 @@ class Transformer(SkimmingPredictor):
             x = block(x)
         return mlp(mixer(x, keep))
 
-    def _remember(self, new: Tensor, past: Tensor | None) -> tuple[Tensor, Tensor]:
-        """The past with the new steps, and what the next call needs of that."""
+    def _extend_window(self, new: Tensor, past: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The past and new steps joined, and the last `window - 1` of them for the next call."""
         whole = new if past is None else torch.cat([past, new], dim=1)
         return whole, whole[:, max(0, whole.shape[1] - self.window + 1) :]
 
@@ -98,7 +98,7 @@ class Transformer(SkimmingPredictor):
             outputs.append(run(slice(max(0, end - self.window), end), 1))
         return torch.cat(outputs, dim=1)
 
-    def _steps(self, hidden: Tensor) -> Tensor:
+    def _decode(self, hidden: Tensor) -> Tensor:
         return self.out_proj(hidden).flatten(2).unflatten(2, self.output.shape)
 
 
@@ -131,29 +131,37 @@ class STTR(Transformer):
         return options.tokens(signal)
 
     def prepare(self, x: Tensor, state: State) -> tuple[Tensor, State]:
-        tokens, state = self._remember(self.tokeniser(x), state)
-        path = self._slide(lambda span, keep: self._path(tokens[:, span], keep), tokens, x.shape[1])
-        return path, state
+        tokens, state = self._extend_window(self.tokeniser(x), state)
+
+        def run(span: slice, count: int) -> Tensor:
+            return self._run_prior_path(tokens[:, span], count)
+
+        return self._slide(run, tokens, x.shape[1]), state
 
     def skim(
         self, x: Tensor, z: Tensor | None, state: State, keep: int, *conditions: Tensor
     ) -> tuple[Tensor, State]:
         assert z is not None
         past_tokens, past_z = state or (None, None)
-        tokens, past_tokens = self._remember(self._tokens(x, conditions), past_tokens)
-        samples, past_z = self._remember(layers.full_precision(z), past_z)
+        tokens, past_tokens = self._extend_window(self._tokens(x, conditions), past_tokens)
+        samples, past_z = self._extend_window(layers.full_precision(z), past_z)
         # The path is causal, so all windows that start at the first token share it.
-        start = (
-            self._path(tokens[:, : self.window]) if tokens.shape[1] - keep < self.window else None
-        )
+        first_window = None
+        if tokens.shape[1] - keep < self.window:
+            first_window = self._run_prior_path(tokens[:, : self.window])
 
         def run(span: slice, count: int) -> Tensor:
-            path = self._path(tokens[:, span]) if span.start or start is None else start[:, span]
-            own = samples[:, span]
-            return self._hidden(self.inject(path, own[:, -1:] if self.repeated else own), count)
+            if span.start == 0 and first_window is not None:
+                path = first_window[:, span]
+            else:
+                path = self._run_prior_path(tokens[:, span])
+            latents = samples[:, span]
+            if self.repeated:
+                latents = latents[:, -1:]
+            return self._hidden(self.inject(path, latents), count)
 
         hidden = self._slide(run, tokens, keep, each=self.repeated)
-        return self._steps(hidden), (past_tokens, past_z)
+        return self._decode(hidden), (past_tokens, past_z)
 
-    def _path(self, tokens: Tensor, keep: int | None = None) -> Tensor:
-        return self.prior_path(self.tokeniser.placed(tokens), keep)
+    def _run_prior_path(self, tokens: Tensor, keep: int | None = None) -> Tensor:
+        return self.prior_path(self.tokeniser.add_positions(tokens), keep)

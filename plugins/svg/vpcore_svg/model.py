@@ -46,10 +46,11 @@ class Stack(nn.Module):
         self.out_proj = nn.Linear(hidden, outputs)
 
     def forward(self, inputs: Sequence[Tensor | None], state: State) -> tuple[Tensor, State]:
-        x, states = self.in_proj(layers.join(*(x.flatten(2) for x in inputs if x is not None))), []
-        for layer, own in zip(self.layers, state or [None] * len(self.layers), strict=True):
-            x, own = layer(x, own)
-            states.append(own)
+        x = self.in_proj(layers.join(*(part.flatten(2) for part in inputs if part is not None)))
+        states = []
+        for layer, layer_state in zip(self.layers, state or [None] * len(self.layers), strict=True):
+            x, layer_state = layer(x, layer_state)
+            states.append(layer_state)
         return self.out_proj(x), states
 
 

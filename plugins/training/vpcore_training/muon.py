@@ -44,18 +44,19 @@ class _Muon(torch.optim.AdamW):
         return super().step()
 
     def _update(self, weight: Tensor, grad: Tensor, group: dict[str, Any]) -> None:
-        decay, lr, state = group["betas"][0], group["lr"], self.state[weight]
+        beta, lr, state = group["betas"][0], group["lr"], self.state[weight]
         if not state:
             state.update(step=torch.zeros(()), momentum=torch.zeros_like(weight))
-        nesterov = grad.lerp_(state["momentum"].lerp_(grad, 1 - decay), decay)
+        momentum = state["momentum"].lerp_(grad, 1 - beta)
+        nesterov = grad.lerp_(momentum, beta)
         matrix = nesterov.movedim(1, -1)  # as a channels-last kernel lies in memory
-        update = _orthogonal(matrix.flatten(1), self.dtype)
+        update = _orthogonalise(matrix.flatten(1), self.dtype)
         weight.mul_(1 - lr * group["weight_decay"])
-        scale = 0.2 * max(update.shape) ** 0.5
+        scale = 0.2 * max(update.shape) ** 0.5  # for an RMS of 0.2, about that of Adam's updates
         weight.add_(update.reshape(matrix.shape).movedim(-1, 1), alpha=-lr * scale)
 
 
-def _orthogonal(matrix: Tensor, dtype: torch.dtype) -> Tensor:
+def _orthogonalise(matrix: Tensor, dtype: torch.dtype) -> Tensor:
     """Bring all singular values near 1, by five Newton-Schulz steps."""
     tall = matrix.shape[0] > matrix.shape[1]
     x = (matrix / (matrix.norm() + 1e-20)).to(dtype)

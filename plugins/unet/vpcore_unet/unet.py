@@ -36,7 +36,8 @@ class UNet(DirectPredictor):
 
     @classmethod
     def multiple(cls, options: Options) -> int:
-        return STRIDE << len(options.widths[1:8])
+        # Each width after the first halves the map. `__init__` refuses over 8 widths.
+        return STRIDE * 2 ** len(options.widths[1:8])
 
     def __init__(self, options: Options, site: Site) -> None:
         super().__init__()
@@ -50,14 +51,10 @@ class UNet(DirectPredictor):
             Residual(width),
             Body(options.widths),
         )
-        self.velocity, self.step_velocity = (
-            small_init_conv(width, 2),
-            small_init_conv(width, 2 * steps),
-        )
-        self.paint, self.cover = (
-            small_init_conv(width, 4 * steps * channels),
-            small_init_conv(width, steps),
-        )
+        self.velocity = small_init_conv(width, 2)  # shared by all steps
+        self.step_velocity = small_init_conv(width, 2 * steps)  # each step's addition to it
+        self.paint = small_init_conv(width, 4 * steps * channels)  # new content, 2x2 for each cell
+        self.cover = small_init_conv(width, steps)  # logits of the mask that blends it in
 
     def forecast(self, context: Tensor, steps: int) -> Tensor:
         last, channels = context[:, -1:], context.shape[2]
@@ -67,17 +64,19 @@ class UNet(DirectPredictor):
             layers.full_precision(layer(x))
             for layer in (self.velocity, self.step_velocity, self.paint, self.cover)
         )
+        # [batch, steps, 2, rows, columns]
         flows = (2 * velocity[:, None] + step_velocity.unflatten(1, (-1, 2))[:, :steps]).cumsum(1)
-        moved = layers.warp(last[:, 0], _enlarged(flows.flatten(1, 2), STRIDE), "border")
+        moved = layers.warp(last[:, 0], _upsample(flows.flatten(1, 2), STRIDE), "border")
         # What is uncovered is likely to look as that place did before.
-        ground = _enlarged(functional.avg_pool2d(context.mean(1), STRIDE), STRIDE)
-        paint = _enlarged(functional.pixel_shuffle(paint, 2)[:, : steps * channels], STRIDE // 2)
+        background = _upsample(functional.avg_pool2d(context.mean(1), STRIDE), STRIDE)
+        paint = _upsample(functional.pixel_shuffle(paint, 2)[:, : steps * channels], STRIDE // 2)
+        # The offset of -3 makes the mask start near 0, so that little is painted at first.
         return torch.lerp(
             moved.unflatten(1, (steps, channels)),
-            ground[:, None] + paint.unflatten(1, (steps, channels)),
-            _enlarged((4 * cover[:, :steps] - 3).sigmoid(), STRIDE)[:, :, None],
+            background[:, None] + paint.unflatten(1, (steps, channels)),
+            _upsample((4 * cover[:, :steps] - 3).sigmoid(), STRIDE)[:, :, None],
         )
 
 
-def _enlarged(x: Tensor, factor: int) -> Tensor:
+def _upsample(x: Tensor, factor: int) -> Tensor:
     return functional.interpolate(x, scale_factor=factor, mode="bilinear")

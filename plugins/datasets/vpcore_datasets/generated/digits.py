@@ -14,7 +14,7 @@ from vpcore import UserError
 from vpcore.recordings.cache import cache_folder
 
 SIDE = 28
-_HEADER = 16
+_HEADER_BYTES = 16
 
 
 def read_digits(root: Path | None, part: str) -> np.ndarray:
@@ -38,7 +38,7 @@ def _read(root: Path, name: str) -> np.ndarray:
     try:
         data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
         count = int.from_bytes(data[4:8], "big")
-        return np.frombuffer(data, np.uint8, offset=_HEADER).reshape(count, SIDE, SIDE)
+        return np.frombuffer(data, np.uint8, offset=_HEADER_BYTES).reshape(count, SIDE, SIDE)
     except (OSError, EOFError, ValueError, zlib.error) as error:
         raise UserError(f"{path} is damaged ({error}). Get MNIST again.") from None
 

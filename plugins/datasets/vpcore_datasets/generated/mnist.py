@@ -82,7 +82,7 @@ class MovingMnist(Dataset):
         return read_digits(self.options.path, "t10k")
 
     @cached_property
-    def _test_clips(self) -> Any:
+    def _test_clips(self) -> np.ndarray:
         assert self.options.test_file
         path = (self.options.path or Path()) / self.options.test_file
         if not path.is_file():
@@ -111,7 +111,7 @@ class MovingMnist(Dataset):
             frames = np.zeros((len(indices), window.length, *self.options.size), np.uint8)
             for index in range(self.options.digits):
                 layer = placed(digits[chosen[:, index]], corners[:, :, index], self.options.size)
-                frames += np.minimum(layer, ~frames, out=layer)  # a sum that stops at 255
+                frames += np.minimum(layer, ~frames, out=layer)  # saturates: ~x is 255 - x
             streams["centers"] = torch.from_numpy(corners + SIDE // 2).float() / factor
         if factor > 1:
             sums = block_sums(frames.astype(np.uint16), factor)
@@ -125,24 +125,26 @@ class MovingMnist(Dataset):
         self, split: Split, indices: Sequence[int], count: int, length: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """Which digits each clip has, and their corners `[clips, time, digits, 2]`."""
-        options, random = self.options, generators(split, indices)
+        options, rngs = self.options, generators(split, indices)
         if options.motion != "mspred":
-            chosen = np.stack([own.integers(count, size=options.digits) for own in random])
+            chosen = np.stack([rng.integers(count, size=options.digits) for rng in rngs])
             course = Course(options.motion, options.speeds, self.room)
-            return chosen, course.corners(random, options.digits, length)
+            return chosen, course.corners(rngs, options.digits, length)
         if split == "test":
+            # The thesis draws all test clips in one sequence, so earlier ones are drawn first.
             self._drawn += islice(self._test_stream, max(0, max(indices) + 1 - len(self._drawn)))
             draws = np.stack([self._drawn[index] for index in indices])
         else:
-            draws = np.stack([next(self._draws(count, own, own, own)) for own in random])
-        position, velocity, corners = draws[..., 1:3], draws[..., 3:], []
+            draws = np.stack([next(self._draws(count, rng, rng, rng)) for rng in rngs])
+        chosen, position, velocity = draws[..., 0], draws[..., 1:3], draws[..., 3:]
+        corners = []
         for _ in range(length):
             position = position + velocity
             velocity = np.where((position < 0) | (position > self.room), -velocity, velocity)
             # The far walls stop a digit, and the near ones mirror it.
             position = np.minimum(np.abs(position), self.room)
             corners.append(position)
-        return draws[..., 0], np.stack(corners, axis=1)
+        return chosen, np.stack(corners, axis=1)
 
     @cached_property
     def _test_stream(self) -> Iterator[np.ndarray]:
@@ -153,23 +155,24 @@ class MovingMnist(Dataset):
     def _draws(
         self,
         count: int,
-        which: np.random.Generator,
-        where: np.random.Generator,
-        how_fast: np.random.Generator,
+        digit_rng: np.random.Generator,
+        position_rng: np.random.Generator,
+        speed_rng: np.random.Generator,
     ) -> Iterator[np.ndarray]:
         """For each clip's digits: index, x, y, and speed in x and y, in the thesis's order."""
 
         def speed() -> int:
-            while abs(value := int(how_fast.integers(-5, 6))) < 2:
-                pass
-            return value
+            while True:
+                value = int(speed_rng.integers(-5, 6))
+                if abs(value) >= 2:
+                    return value
 
         while True:
             yield np.array(
                 [
                     [
-                        which.integers(count),
-                        *(where.integers(side) for side in self.room),
+                        digit_rng.integers(count),
+                        *(position_rng.integers(side) for side in self.room),
                         speed(),
                         speed(),
                     ]

@@ -52,6 +52,7 @@ class Shapes(Dataset):
         )
         self.palette = np.array([(0, 0, 0), *COLOURS.values()], np.uint8)
         tips = tuple(f"{name} {tip}" for name in names for tip in TIPS)
+        # Each tip is joined to the next of its shape's four.
         bones = tuple((tip, tip // 4 * 4 + (tip + 1) % 4) for tip in range(len(tips)))
         self.streams = {
             "video": Signal(kind="image", shape=(3, *options.size)),

@@ -22,7 +22,9 @@ from vpcore_datasets.public import h36m_skeleton as skeleton
 
 SUBJECTS: dict[str, Split] = {f"S{number}": "train" for number in (1, 6, 7, 8, 9)}
 SUBJECTS |= {"S11": "val", "S5": "test"}
-TAKES, CLIPS_A_TAKE, TEST_SEED = 210, 128, 1234567890
+TAKES = 210
+CLIPS_PER_TAKE = 128
+TEST_SEED = 1234567890
 JOINT_NAMES = tuple(skeleton.NAMES[joint] for joint in skeleton.USED)
 
 
@@ -48,7 +50,8 @@ class Human36M(Recorded):
         self.recordings = {"train": [], "val": [], "test": []}
         for path, joints in zip(paths, for_each("Reading", _read, paths), strict=True):
             subject, take = path.parent.name.upper(), path.stem.lower()
-            whole = Recording.whole(f"{subject}/{take}", {"motion": joints}, (take[:-2],))
+            action = take.rpartition("_")[0]
+            whole = Recording.whole(f"{subject}/{take}", {"motion": joints}, (action,))
             self.recordings[SUBJECTS[subject]].append(whole)
         if len(paths) < TAKES:
             self.notes = [
@@ -70,9 +73,11 @@ class Human36M(Recorded):
     def cuts(self, split: Split, window: Window) -> Sequence[Cut]:
         if split != "test":
             return super().cuts(split, window)
+        # The standard draw starts a clip at frame 16 or later, with 50 frames of context and 100
+        # after them. So 66 frames always precede the forecast, and a take needs more than 166.
         if window.context > 66:
             raise UserError("Human3.6M's test clips have room for 66 frames. Lower data.context.")
-        # Each clip has 100 frames after its context. Later steps are scored where a take has them.
+        # Steps past those 100 are scored where a take has them.
         actions = defaultdict(list)
         for take in self.recordings[split]:
             if len(take.times) <= 166:
@@ -83,7 +88,7 @@ class Human36M(Recorded):
         cuts = []
         for takes in actions.values():
             random = np.random.RandomState(TEST_SEED)
-            for take in takes * CLIPS_A_TAKE:
+            for take in takes * CLIPS_PER_TAKE:
                 first_predicted = random.randint(16, len(take.times) - 150) + 50
                 cuts.append(Cut(take, 0, first_predicted - window.context))
         return mixed(cuts)
@@ -97,7 +102,7 @@ def _read(path: Path) -> cache.Mapped:
             raise UserError(f"{path} cannot be read ({error}). Get it again.") from None
         if rows.shape[1] != 99 or not np.isfinite(rows).all():
             raise UserError(f"{path} must have 99 finite numbers on each line. Get it again.")
-        return skeleton.positions(rows[::2])[:, skeleton.USED]
+        return skeleton.positions(rows[::2])[:, skeleton.USED]  # 50 Hz to 25 Hz
 
     return cache.stored(cache.entry([path], "h36m"), joints, np.float32, (22, 3))
 

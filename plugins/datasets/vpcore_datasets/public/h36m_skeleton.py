@@ -51,7 +51,8 @@ USED = tuple(joint for joint in range(32) if joint not in FIXED and joint not in
 def bones() -> tuple[tuple[int, int], ...]:
     """Between the 22 used joints. The legs, whose hips are not among them, hang from the spine."""
     parents = (TWINS.get(PARENTS[joint], PARENTS[joint]) for joint in USED)
-    return tuple((index, USED.index(12 if p in FIXED else p)) for index, p in enumerate(parents))
+    spine = NAMES.index("Spine1")
+    return tuple((index, USED.index(spine if p in FIXED else p)) for index, p in enumerate(parents))
 
 
 def rotations(vectors: np.ndarray) -> np.ndarray:
@@ -67,10 +68,10 @@ def positions(rows: np.ndarray) -> np.ndarray:
 
     Offsets are row vectors here, so each matrix acts as the inverse of its usual rotation.
     """
-    turns = rotations(rows[:, 3:].reshape(-1, 32, 3))
-    turns[:, 0] = np.eye(3)
-    places = np.zeros((len(rows), 32, 3))
+    matrices = rotations(rows[:, 3:].reshape(-1, 32, 3))
+    matrices[:, 0] = np.eye(3)
+    joints = np.zeros((len(rows), 32, 3))
     for joint, parent in enumerate(PARENTS[1:], 1):
-        places[:, joint] = OFFSETS[joint] @ turns[:, parent] + places[:, parent]
-        turns[:, joint] = turns[:, joint] @ turns[:, parent]
-    return places
+        joints[:, joint] = OFFSETS[joint] @ matrices[:, parent] + joints[:, parent]
+        matrices[:, joint] = matrices[:, joint] @ matrices[:, parent]
+    return joints

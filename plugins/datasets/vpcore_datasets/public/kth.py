@@ -25,7 +25,11 @@ from vpcore.signals import Signal
 from vpcore_datasets.public import kth_keypoints
 
 ACTIONS = ("boxing", "handclapping", "handwaving", "jogging", "running", "walking")
-VIDEOS, FPS, TEST_CLIPS, TEST_SEED = 599, 25.0, 1000, 42
+MOVING_ACTIONS = ("jogging", "running", "walking")
+VIDEOS = 599
+FPS = 25.0
+TEST_CLIPS = 1000
+TEST_SEED = 42
 FIRST_TEST_PERSON = {"sttr": 21, "mspred": 17}
 VALIDATION_SHARE = 0.05
 MSPRED_FRAMES, MSPRED_SEED = 49, 1234
@@ -86,7 +90,7 @@ class Kth(Recorded):
 
     def __init__(self, options: Options, facts: Mapping[str, Any]) -> None:
         super().__init__(options, facts)
-        self.views = 1 + options.flip
+        self.views = 2 if options.flip else 1
         root = data_path(options, "the folder of KTH's videos or zips and 00sequences.txt")
         # Format 1 took every window of the listed sequences, and tested on their starts.
         self.format_1 = "validation" in facts and "first_test_person" not in facts
@@ -97,11 +101,12 @@ class Kth(Recorded):
         self.streams = {
             "video": Signal(kind="image", shape=(options.channels, *options.size), fps=FPS)
         }
-        self.streams |= kth_keypoints.signals(options.size, FPS) if points else {}
+        if points:
+            self.streams |= kth_keypoints.signals(options.size, FPS)
         self.videos = {}
         for name, frames in zip(sources, decoded, strict=True):
             action = name.split("_")[1]
-            categories = (action, "moving" if action in ACTIONS[3:] else "standing")
+            categories = (action, "moving" if action in MOVING_ACTIONS else "standing")
             self.videos[name] = Recording.whole(
                 name, {"video": frames, **points.get(name, {})}, categories
             )
@@ -117,29 +122,35 @@ class Kth(Recorded):
             ]
 
     def _divide(self, root: Path) -> None:
+        """Assign the videos, or their listed sequences, to the three splits."""
         protocol = self.options.protocol
         first = max(FIRST_TEST_PERSON[protocol], self.facts.get("first_test_person", 0))
         if not self.format_1:
             self.facts.setdefault("first_test_person", first)
         if first > FIRST_TEST_PERSON[protocol]:
             self.notes = [f"Tested from person {first} on: these weights have seen the others."]
-        others = [name for name in self.videos if int(name[6:8]) < first]
+        others = [name for name in self.videos if _person(name) < first]
+        # Sorting by hash is a shuffle that is the same on every machine.
         others.sort(key=lambda name: hashlib.sha256(name.encode()).digest())
-        held = self.facts.setdefault(
+        validation = self.facts.setdefault(
             "validation", others[: max(1, round(VALIDATION_SHARE * len(others)))]
         )
         listed = _read_sequences(root) if protocol == "mspred" or self.format_1 else {}
-        least = 0 if self.format_1 else self.options.min_frames
+        min_frames = 0 if self.format_1 else self.options.min_frames
         self.recordings = {"train": [], "val": [], "test": []}
         for name, whole in self.videos.items():
-            split: Split = "test" if name not in others else "val" if name in held else "train"
+            split: Split = "train"
+            if name not in others:
+                split = "test"
+            elif name in validation:
+                split = "val"
             if protocol == "sttr" and (split == "test" or not self.format_1):
                 self.recordings[split].append(whole)
             elif name not in listed:
                 raise UserError(f"00sequences.txt does not list {name}. Use the official file.")
             else:
                 sequences = (attrs.evolve(whole, times=whole.times[span]) for span in listed[name])
-                self.recordings[split] += (own for own in sequences if len(own.times) >= least)
+                self.recordings[split] += (s for s in sequences if len(s.times) >= min_frames)
 
     @classmethod
     def inheritance(cls, options: Options, facts: Mapping[str, Any]) -> dict[str, Any]:
@@ -156,24 +167,24 @@ class Kth(Recorded):
 
     def cuts(self, split: Split, window: Window) -> Sequence[Cut]:
         if split == "train" and not self.format_1:
-            return _equally([(r, self.starts(split, r, window)) for r in self.recordings[split]])
+            return _balanced_cuts(
+                [(r, self.starts(split, r, window)) for r in self.recordings[split]]
+            )
         if split != "test" or self.options.protocol != "sttr":
             return super().cuts(split, window)
-        # SRVP's draw. Where a video is not there, another is drawn.
-        there = {
+        # The test clips of SRVP. Where a video is missing, another is drawn.
+        available = {
             whole.name: whole
             for whole in self.recordings[split]
             if len(whole.times) >= window.length
         }
         generator = np.random.RandomState(TEST_SEED)
         cuts: list[Cut] = []
-        while there and len(cuts) < TEST_CLIPS:
-            action, person, scenario = (
-                ACTIONS[generator.randint(6)],
-                generator.randint(21, 26),
-                generator.randint(1, 5),
-            )
-            if whole := there.get(f"person{person}_{action}_d{scenario}"):
+        while available and len(cuts) < TEST_CLIPS:
+            action = ACTIONS[generator.randint(6)]
+            person = generator.randint(21, 26)
+            scenario = generator.randint(1, 5)
+            if whole := available.get(f"person{person}_{action}_d{scenario}"):
                 cuts.append(Cut(whole, 0, generator.randint(len(whole.times) - window.length + 1)))
         return cuts
 
@@ -183,14 +194,19 @@ class Kth(Recorded):
         return kth_keypoints.mirrored(clip, self.options.size[1])
 
 
-def _equally(starts: Sequence[tuple[Recording, Sequence[int]]]) -> Cuts:
+def _person(name: str) -> int:
+    """The number in a name such as `person01_boxing_d1`."""
+    return int(name.removeprefix("person")[:2])
+
+
+def _balanced_cuts(starts: Sequence[tuple[Recording, Sequence[int]]]) -> Cuts:
     """As many clips of each sequence as of the longest, so short ones repeat theirs."""
-    count = max((len(own) for _, own in starts), default=0)
+    count = max((len(times) for _, times in starts), default=0)
     return Cuts(
         [
-            (recording, [own[index * len(own) // count] for index in range(count)])
-            for recording, own in starts
-            if own
+            (recording, [times[index * len(times) // count] for index in range(count)])
+            for recording, times in starts
+            if times
         ]
     )
 

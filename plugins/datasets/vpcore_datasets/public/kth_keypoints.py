@@ -20,6 +20,7 @@ JOINTS = (
 )
 BONES = ((0, 1), (0, 2), (1, 3), (2, 4), (1, 5), (2, 6), (5, 7), (6, 8))
 SWAPPED = [0, 2, 1, 4, 3, 6, 5, 8, 7]
+"""The joints with left and right exchanged."""
 VIDEO_SIZE = (120, 160)
 OPENPOSE_IDS = {18: [0, 2, 5, 4, 7, 9, 12, 10, 13, 1], 25: [0, 2, 5, 4, 7, 10, 13, 11, 14, 1]}
 """The joints and then the neck, in OpenPose's COCO and BODY_25 numbering."""
@@ -45,6 +46,7 @@ def read(
     root: Path, lengths: Mapping[str, int], size: tuple[int, int]
 ) -> dict[str, dict[str, np.ndarray]]:
     """Both streams of every video, in whole pixels; nothing if there is no keypoint file."""
+    # [1, time, the nine joints and the neck, 2]
     points = {
         name: np.full((1, length, 10, 2), np.nan, np.float32) for name, length in lengths.items()
     }
@@ -53,9 +55,11 @@ def read(
         if name in points and 0 <= time < lengths[name]:
             labelled.add(name)
             points[name][0, time] = found
-    if labelled and (bare := sorted(lengths.keys() - labelled)):
+    unlabelled = sorted(lengths.keys() - labelled)
+    if labelled and unlabelled:
         raise UserError(
-            f"{root} has keypoints, but none for {len(bare)} videos, such as {bare[0]}. Add them."
+            f"{root} has keypoints, but none for {len(unlabelled)} videos, "
+            f"such as {unlabelled[0]}. Add them."
         )
     return {
         name: {"joints": points[name][:, :, :9], "centers": points[name][:, :, 9:]}
@@ -64,12 +68,11 @@ def read(
 
 
 def _frames(root: Path, size: tuple[int, int]) -> Iterator[tuple[str, int, np.ndarray | float]]:
+    """The video's name, the frame's index and the ten points, for each frame in a keypoint file."""
     for path in files.find(root, {".json"}):
         if keypoints.is_openpose(path):
-            name, person = (
-                keypoints.openpose_clip(path).lower().removesuffix("_uncomp"),
-                keypoints.read_openpose(path),
-            )
+            name = keypoints.openpose_clip(path).lower().removesuffix("_uncomp")
+            person = keypoints.read_openpose(path)
             if person is not None and len(person) not in OPENPOSE_IDS:
                 raise UserError(
                     f"{path} has {len(person)} joints. Use OpenPose's BODY_25 or COCO model."
@@ -82,18 +85,14 @@ def _frames(root: Path, size: tuple[int, int]) -> Iterator[tuple[str, int, np.nd
             yield name, files.frame_number(path) or 0, chosen
         elif re.search(r"_keypoints\d+x\d+$", path.stem):
             with keypoints.reading_json(path, "the MSPred authors' keypoints") as table:
-                for key, shares in table.items():
+                for key, coordinates in table.items():
                     name, image = key.split("/")[-2:]
-                    pixels = np.floor(
-                        np.array(shares or [[0, 0]] * 10, float).reshape(10, 2) * size[::-1]
-                    )
+                    fractions = np.array(coordinates or [[0, 0]] * 10, float).reshape(10, 2)
+                    pixels = np.floor(fractions * size[::-1])
                     # The authors' files mark an unseen joint by a coordinate of 0.
                     seen = (pixels > 0).all(-1, keepdims=True)
-                    yield (
-                        name,
-                        int(re.findall(r"\d+", image)[0]) - 1,
-                        np.where(seen, pixels, np.nan),
-                    )
+                    time = int(re.findall(r"\d+", image)[0]) - 1
+                    yield name, time, np.where(seen, pixels, np.nan)
 
 
 def mirrored(points: np.ndarray, width: int) -> np.ndarray:

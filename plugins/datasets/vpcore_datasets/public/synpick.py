@@ -22,22 +22,39 @@ from vpcore.recordings.windows import Recorded
 from vpcore.signals import Signal
 
 CLASSES = (
-    *(
-        "background",
-        "master_chef_can",
-        "cracker_box",
-        "sugar_box",
-        "tomato_soup_can",
-        "mustard_bottle",
-    ),
-    *("tuna_fish_can", "pudding_box", "gelatin_box", "potted_meat_can", "banana", "pitcher_base"),
-    *("bleach_cleanser", "bowl", "mug", "power_drill", "wood_block", "scissors", "large_marker"),
-    *("large_clamp", "extra_large_clamp", "foam_brick", "gripper"),
+    "background",
+    "master_chef_can",
+    "cracker_box",
+    "sugar_box",
+    "tomato_soup_can",
+    "mustard_bottle",
+    "tuna_fish_can",
+    "pudding_box",
+    "gelatin_box",
+    "potted_meat_can",
+    "banana",
+    "pitcher_base",
+    "bleach_cleanser",
+    "bowl",
+    "mug",
+    "power_drill",
+    "wood_block",
+    "scissors",
+    "large_marker",
+    "large_clamp",
+    "extra_large_clamp",
+    "foam_brick",
+    "gripper",
 )
 GRIPPER = 22
 BIN = np.array([615.0, 373.0])
 """Millimetres. The authors map the gripper's x and y into the frame linearly, by these."""
-MOVING_STEP, MOVING_SHARE, LARGEST_STEP, MARGIN = 1.0, 0.67, 30.0, 0.01
+MOVING_STEP, MOVING_SHARE = 1.0, 0.67
+"""In a usable clip the gripper moves more than so many millimetres, in this share of the steps."""
+LARGEST_STEP = 30.0
+"""Millimetres. A clip in which the gripper jumps so far is left out."""
+MARGIN = 0.01
+"""A clip starts and ends with the gripper at least this share of the bin from its edges."""
 
 
 class SynPick(Recorded):
@@ -144,6 +161,7 @@ class SynPick(Recorded):
         if len(recording.times) < length:
             return ()
         track = recording.streams["track"][recording.times.start :]
+        # [starts, 2, time]
         clips = sliding_window_view(track, length, axis=0)[..., :: self.options.stride]
         steps = np.linalg.norm(np.diff(clips), axis=1)
         in_bin = (np.abs(clips[..., [0, -1]] / BIN[:, None]) <= 0.5 - MARGIN).all((1, 2))
