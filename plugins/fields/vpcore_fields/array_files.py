@@ -45,7 +45,7 @@ class ArrayFile:
 
     def sequences(self, wanted: Sequence[str], inputs: Sequence[str]) -> list[list[str]]:
         """For each sequence in the file, the keys of the arrays that are its frames."""
-        if "" in self.arrays:
+        if "" in self.arrays:  # a lone array, as in an .npy file, has no name to choose it by
             wanted = ()
         if wanted:
             return self._named(wanted)
@@ -87,23 +87,27 @@ class ArrayFile:
         groups = defaultdict(list)
         for key in keys:
             groups[posixpath.dirname(key)].append(key)
-        contents = {tuple(map(posixpath.basename, own)) for own in groups.values()}
+        contents = {tuple(map(posixpath.basename, members)) for members in groups.values()}
         if len(groups) < 2 or len(contents) > 1:
             return []
         if len(contents.pop()) > 1 and all(map(_is_split, groups)):
             return []  # the arrays in a group such as `train` are clips, not variables
         found = []
-        for own in groups.values():
-            largest = max((self.arrays[key].shape for key in own), key=math.prod)
-            found.append([key for key in own if self.arrays[key].shape == largest])
+        for members in groups.values():
+            largest = max((self.arrays[key].shape for key in members), key=math.prod)
+            found.append([key for key in members if self.arrays[key].shape == largest])
         return found
 
     def find_beside(self, key: str, name: str) -> str | None:
         """The array of this name that belongs to the frames at `key`: the nearest one."""
-        group, own = posixpath.split(key)
+        group, base = posixpath.split(key)
         name = name.strip("/")
-        candidates = [posixpath.join(group, f"{a}_{b}") for a, b in ((own, name), (name, own))]
-        candidates += [posixpath.join(group, name), posixpath.join(group, "grid", name)]
+        candidates = [
+            posixpath.join(group, f"{base}_{name}"),
+            posixpath.join(group, f"{name}_{base}"),
+            posixpath.join(group, name),
+            posixpath.join(group, "grid", name),
+        ]
         while group:
             group = posixpath.dirname(group)
             candidates.append(posixpath.join(group, name))
@@ -135,8 +139,7 @@ class ArrayFile:
         stacks = []
         for key in keys:
             step = arrays.check_layout(layout, self.arrays[key].shape)
-            axes = [layout.find(axis) if axis in layout else None for axis in "NT" + step]
-            stacks.append(self._stack(key, axes, len(step) - 1))
+            stacks.append(self._stack(key, layout, "NT" + step))
         if len({(stack.shape[:2], stack.shape[3:]) for stack in stacks}) > 1:
             shapes = some(f"{key} is {self.arrays[key].shape}" for key in keys)
             raise UserError(f"{shapes}. Variables must have the same frames and the same grid.")
@@ -151,14 +154,13 @@ class ArrayFile:
         shape = self.arrays[key].shape
         lengths = dict(zip("NTCHW", frames.stored_shape, strict=False))
         for axes in _input_layouts(layout, role):
-            own = dict(zip(axes, shape, strict=False))
-            alike = all(own[axis] == lengths[axis] for axis in "NHW" if axis in own)
-            lacking = lengths["T"] - own.get("T", lengths["T"])
+            sizes = dict(zip(axes, shape, strict=False))
+            alike = all(sizes[axis] == lengths[axis] for axis in "NHW" if axis in sizes)
+            lacking = lengths["T"] - sizes.get("T", lengths["T"])
             long_enough = not self.whole or lacking == 0 or (lacking == 1 and role == "action")
             if len(axes) == len(shape) and alike and long_enough:
-                wanted = "NTCHW" if "H" in axes else "NTC"
-                places = [axes.find(axis) if axis in axes else None for axis in wanted]
-                return attrs.evolve(self._stack(key, places, len(wanted) - 3), rows=frames.rows)
+                stack = self._stack(key, axes, "NTCHW" if "H" in axes else "NTC")
+                return attrs.evolve(stack, rows=frames.rows)
         leading = [lengths[axis] for axis in layout if axis in ("N" if role == "static" else "NT")]
         raise UserError(
             f"the {role} input {key!r} is {shape}. A vector for these frames is "
@@ -182,42 +184,48 @@ class ArrayFile:
                 return [times[start : start + length] for start in range(0, len(times), length)]
         return []
 
-    def _stack(self, key: str, axes: Sequence[int | None], space: int) -> Stack:
+    def _stack(self, key: str, layout: str, wanted: str) -> Stack:
+        """An array that is stored in `layout`, read with the `wanted` axes, such as "NTCHW"."""
         values = self.arrays[key]
         if values.dtype.kind not in "biuf" or not all(values.shape):
             raise UserError(
                 f"the array {key!r} is {values.dtype} {values.shape}. Give some real numbers."
             )
-        about = _attributes(values) if self.unpack else {}
+        attributes = _attributes(values) if self.unpack else {}
         markers = [
-            x for name in ("_FillValue", "missing_value") for x in np.ravel(about.get(name, ()))
+            x
+            for name in ("_FillValue", "missing_value")
+            for x in np.ravel(attributes.get(name, ()))
         ]
         packing = Packing(
-            float(np.ravel(about.get("scale_factor", 1))[0]),
-            float(np.ravel(about.get("add_offset", 0))[0]),
+            float(np.ravel(attributes.get("scale_factor", 1))[0]),
+            float(np.ravel(attributes.get("add_offset", 0))[0]),
             tuple(float(marker) for marker in markers if not np.isnan(float(marker))),
         )
         stored = Stored(
             values=self._lazy(key),
-            axes=tuple(axes),
-            space=space,
+            axes=tuple(layout.find(axis) if axis in layout else None for axis in wanted),
+            space=len(wanted) - len("NTC"),
             source=self.path,
             name=key,
             packing=packing,
         )
         name, count = posixpath.basename(key), stored.shape[2]
         name = "" if _is_split(name) else name
-        names = [f"{name or 'channel'}_{index}" for index in range(count)]
+        if count > 1:
+            names = [f"{name or 'channel'}_{index}" for index in range(count)]
+        else:
+            names = [name or "value"]
         channels = tuple(
-            Channel(own, about.get("units", ""), about.get("standard_name", ""))
-            for own in (names if count > 1 else [name or "value"])
+            Channel(label, attributes.get("units", ""), attributes.get("standard_name", ""))
+            for label in names
         )
         return Stack(series=[Series.of(stored)], channels=channels, rows=range(stored.shape[0]))
 
     def declares_missing(self, key: str) -> bool:
         """Whether an array's attributes say that it can have missing values."""
-        about = _attributes(self.arrays[key])
-        return self.unpack and ("_FillValue" in about or "missing_value" in about)
+        attributes = _attributes(self.arrays[key])
+        return self.unpack and ("_FillValue" in attributes or "missing_value" in attributes)
 
     def _lazy(self, key: str) -> Any:
         """An array that is read piece by piece. An `.npz` member is unpacked into the cache."""
@@ -246,7 +254,7 @@ def _is_split(key: str) -> bool:
 
 
 def _attributes(values: Any) -> dict[str, Any]:
-    """Those of an HDF5 array, with text as `str`."""
+    """The attributes of an HDF5 array, with text as `str`."""
     found = dict(values.attrs) if isinstance(values, arrays.Hdf5Array) else {}
     for name in found.keys() & {"units", "standard_name", "calendar"}:
         text = next(iter(np.ravel(found[name]).tolist()), "")
@@ -256,17 +264,22 @@ def _attributes(values: Any) -> dict[str, Any]:
 
 def _input_layouts(layout: str, role: Role) -> list[str]:
     """The axes that an input can have beside frames of this layout: maps first, then vectors."""
-    layout = layout.replace("T", "") if role == "static" else layout
+    bases = [layout]
+    if role == "static":
+        # It has no time axis, and is given either for each clip or once for all.
+        timeless = layout.replace("T", "")
+        bases = [timeless, timeless.replace("N", "")] if "N" in timeless else [timeless]
     found = []
-    for own in dict.fromkeys([layout, layout.replace("N", "") if role == "static" else layout]):
-        leading = "".join(axis for axis in own if axis in "NT")
-        if "H" in own:
-            found += [own.replace("C", ""), own if "C" in own else own + "C"]
+    for axes in bases:
+        leading = "".join(axis for axis in axes if axis in "NT")
+        if "H" in axes:
+            found += [axes.replace("C", ""), axes if "C" in axes else axes + "C"]
         found += [leading + "C", leading]
     return found
 
 
 def _unpacked(path: Path, key: str) -> Path:
+    """The cached `.npy` copy of an `.npz` member, which can be memory-mapped."""
     unpacked = cache.entry([path], "member", key).with_suffix(".npy")
     if not unpacked.exists():
         try:

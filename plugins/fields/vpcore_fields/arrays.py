@@ -1,5 +1,6 @@
 """Arrays of frames or of poses, in `.npy`, `.npz` and HDF5 files."""
 
+import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,9 @@ from vpcore_fields.options import FieldOptions
 from vpcore_fields.reader import FieldReader, Sequences
 from vpcore_fields.stacks import Packing, Stack
 from vpcore_fields.timeline import Timeline
+
+BODY_CLIPS, BODY_FRAMES = 64, 2000
+"""A skeleton is measured on at most this many clips, and this many frames of each."""
 
 
 class Arrays(FieldReader):
@@ -61,7 +65,9 @@ class Arrays(FieldReader):
     def __init__(self, options: Options, facts: Mapping[str, Any]) -> None:
         super().__init__(options, facts)
         root = data_path(options, "a .npy, .npz or HDF5 file, or a folder of them")
-        self._layout, self._declares_missing = "", False
+        # `_sequences` fills in these four as it goes through the files.
+        self._layout = ""
+        self._declares_missing = False
         self._unused: dict[str, None] = {}
         self._actions: str | None = None
         sequences = dict(
@@ -86,15 +92,17 @@ class Arrays(FieldReader):
     def _measured_body(self) -> dict[str, Any]:
         """The bones and the up axis of poses, from the start of some training clips."""
         if "body" not in self.facts:
-            rows = [(recording, row) for recording in self.training for row in recording.rows[:64]]
+            rows = [(r, row) for r in self.training for row in r.rows[:BODY_CLIPS]]
+            stride = math.ceil(len(rows) / BODY_CLIPS)
             takes = [
-                r.streams[self.main][row, r.times.start : r.times[:2000].stop]
-                for r, row in rows[:: -(-len(rows) // 64)]
+                r.streams[self.main][row, r.times.start : r.times[:BODY_FRAMES].stop]
+                for r, row in rows[::stride]
             ]
             self.facts["body"] = bodies.measure(takes)
         return dict(self.facts["body"])
 
     def _sequences(self, root: Path, path: Path) -> Iterator[tuple[str, dict[str, Stack]]]:
+        """The name and the streams of each sequence in one file."""
         options = self.options
         file = ArrayFile(arrays.open_arrays(path), path, unpack=not self.format_1)
         inputs = options.inputs()
@@ -114,14 +122,16 @@ class Arrays(FieldReader):
                 self._actions = self._actions or _fitting_actions(file, keys[0], layout, frames)
                 name = name_in(root, path) + (f"/{keys[0]}" if len(found) > 1 else "")
                 use_times = options.timestamps and not self.format_1
-                for row, own in _timed(streams, file.times(keys[0], frames) if use_times else []):
-                    yield name + row, own
+                timelines = file.times(keys[0], frames) if use_times else []
+                for suffix, timed_streams in _timed(streams, timelines):
+                    yield name + suffix, timed_streams
         self._declares_missing |= any(map(file.declares_missing, read))
         for key in file.arrays.keys() - read:
             if file.arrays[key].ndim > 1:
                 self._unused[key.rpartition("/")[2]] = None
 
     def _labelled(self, frames: Stack) -> Stack:
+        """The frames, with `data.names` and `data.units` set on their channels."""
         channels = frames.channels
         for key, field in (("names", "name"), ("units", "units")):
             given = getattr(self.options, key)
@@ -139,13 +149,14 @@ class Arrays(FieldReader):
         """Check that all steps have one shape, and set `size`. Returns whether they are poses."""
         name, first = next(iter(sequences.items()))
         for other, streams in sequences.items():
-            for (stream, stack), (_, model) in zip(streams.items(), first.items(), strict=True):
-                if stack.stored_shape[2:] != model.stored_shape[2:]:
+            for (stream, stack), (_, expected) in zip(streams.items(), first.items(), strict=True):
+                if stack.stored_shape[2:] != expected.stored_shape[2:]:
                     raise UserError(
                         f"{other} has {stream} of {stack.first.values.shape}, and {name} of "
-                        f"{model.first.values.shape}. Steps must be alike."
+                        f"{expected.first.values.shape}. Steps must be alike."
                     )
-        step, poses = next(iter(first.values())).shape[2:], "motion" in first
+        step = next(iter(first.values())).shape[2:]
+        poses = "motion" in first
         if poses and (self.options.size or step[1] not in (2, 3)):
             raise UserError(
                 f"poses have 2 or 3 coordinates and no data.size; {name} has steps of {step}"
@@ -174,15 +185,17 @@ class Arrays(FieldReader):
             stack.first.packing != Packing() or any(channel.units for channel in stack.channels)
             for stack in stacks
         )
-        if labelled or scaled or described:
-            self.variables(self.main)
-        elif self.holds_bytes(stacks) or (
+        if labelled or scaled or described or not self._holds_pictures(stacks):
+            self.variables(self.main)  # chooses them, and stores them in the facts
+        else:
+            self.facts["range"] = None
+
+    def _holds_pictures(self, stacks: list[Stack]) -> bool:
+        """Whether the values are bytes, or floats or booleans that span much of 0 to 1."""
+        return self.holds_bytes(stacks) or (
             all(stack.dtype.kind in "fb" for stack in stacks)
             and scales.look_like_pictures(self.summary(self.main, self.training).extremes())
-        ):
-            self.facts["range"] = None
-        else:
-            self.variables(self.main)
+        )
 
     def survey(self) -> Survey:
         signal, first = self.streams[self.main], self.stacks(self.main)[0]
@@ -207,7 +220,7 @@ class Arrays(FieldReader):
         scored = "as pictures, from 0 to 1" if signal.is_picture else "in their own units"
         types = some(sorted({stack.first.values.dtype.name for stack in self.stacks(self.main)}))
         found.append(f"values: {types}; scored {scored}")
-        if self._actions and not self.options.known + self.options.static:
+        if self._actions and not (self.options.known or self.options.static):
             keys["actions"] = [self._actions]
         return self.describe(found, keys)
 
@@ -244,7 +257,10 @@ def _fitting_actions(file: ArrayFile, key: str, layout: str, frames: Stack) -> s
 def _timed(
     streams: dict[str, Stack], timelines: list[Timeline]
 ) -> Iterator[tuple[str, dict[str, Stack]]]:
-    """A sequence with its times. Rows that have gaps of their own become sequences of their own."""
+    """A sequence with its times, as pairs of a suffix for its name and its streams.
+
+    If the rows have their own dates or gaps, each row becomes a sequence.
+    """
     main, frames = next(iter(streams.items()))
     if len(timelines) == 1:
         yield "", streams | {main: attrs.evolve(frames, timeline=timelines[0])}
@@ -252,5 +268,6 @@ def _timed(
         yield "", streams
     else:
         for row, timeline in enumerate(timelines):
-            own = {name: attrs.evolve(x, rows=range(row, row + 1)) for name, x in streams.items()}
-            yield f" [{row}]", own | {main: attrs.evolve(own[main], timeline=timeline)}
+            rows = range(row, row + 1)
+            one_row = {name: attrs.evolve(stack, rows=rows) for name, stack in streams.items()}
+            yield f" [{row}]", one_row | {main: attrs.evolve(one_row[main], timeline=timeline)}

@@ -21,10 +21,8 @@ MEMBER = re.compile(
     re.I,
 )
 LEVEL = re.compile(r"z|p?lev(el)?s?|depth|height|altitude|pressure.*|isobaric.*|band|channel", re.I)
-LATITUDE, LONGITUDE = (
-    re.compile(r"(.*_|[rx])?lat(itude)?", re.I),
-    re.compile(r"(.*_|[rx])?long?(itude)?", re.I),
-)
+LATITUDE = re.compile(r"(.*_|[rx])?lat(itude)?", re.I)
+LONGITUDE = re.compile(r"(.*_|[rx])?long?(itude)?", re.I)
 SECONDS = {
     **dict.fromkeys(("ms", "millisecond", "milliseconds"), 1e-3),
     **dict.fromkeys(("s", "sec", "second", "seconds"), 1.0),
@@ -53,7 +51,7 @@ def text(variable: Any, attribute: str) -> str:
 
 
 def same_units(first: str, second: str) -> bool:
-    """Whether these spell one unit, as `mm/hr` and `mm h**-1` do. No unit agrees with any."""
+    """Whether these spell one unit, as `mm/hr` and `mm h**-1` do. Empty units match any."""
 
     def powers(units: str) -> list[tuple[str, int]]:
         found = re.findall(r"(/?)\s*([^\W\d]+|°c|%)(?:\*\*|\^)?(-?\d+)?", units.lower())
@@ -78,13 +76,15 @@ def timeline(values: np.ndarray, attributes: Mapping[str, Any]) -> Timeline:
 
     unit, _, epoch = units.partition(" since ")
     calendar = str(attributes.get("calendar", "standard")).lower()
+    # xarray cannot decode months or years on most calendars. For those it decodes only the epoch,
+    # and `months_later` counts from there.
     months = {"month": 1, "year": 12}.get(unit.lower().removesuffix("s"))
-    about = {
+    time_attributes = {
         "units": f"days since {epoch}" if months else units,
         "calendar": "360_day" if calendar == "360" else calendar,
     }
     valid = np.isfinite(values)
-    stored = xarray.Variable("time", np.zeros(1) if months else values[valid], about)
+    stored = xarray.Variable("time", np.zeros(1) if months else values[valid], time_attributes)
     try:
         decoded = Timeline.of(xarray.coders.CFDatetimeCoder().decode(stored).values)
     except (ValueError, OverflowError):
@@ -117,13 +117,13 @@ def is_date(variable: "xarray.Variable") -> bool:
 
 
 def is_latitude(name: str, variable: "xarray.Variable") -> bool:
-    """Also of a rotated pole, where cells shrink in the same way."""
+    """Whether it is a latitude. A rotated pole's counts, as its cells shrink in the same way."""
     by_units = re.fullmatch(r"degrees?_?(north|N)", text(variable, "units"))
     return bool(by_units or LATITUDE.fullmatch(text(variable, "standard_name") or name))
 
 
 def is_longitude(name: str, variable: "xarray.Variable") -> bool:
-    """Also of a rotated pole."""
+    """Whether it is a longitude, also that of a rotated pole."""
     by_units = re.fullmatch(r"degrees?_?(east|E)", text(variable, "units"))
     return bool(by_units or LONGITUDE.fullmatch(text(variable, "standard_name") or name))
 
@@ -159,8 +159,10 @@ class Layout:
             return "y"
         if axis == "X" or "x_coordinate" in standard or dim.lower() == "x":
             return "x"
-        if is_latitude(dim, variable) or is_longitude(dim, variable):
-            return "y" if is_latitude(dim, variable) else "x"
+        if is_latitude(dim, variable):
+            return "y"
+        if is_longitude(dim, variable):
+            return "x"
         is_period = variable.dtype.kind == "m" or text(variable, "units").lower() in SECONDS
         if axis == "T" or standard == "time" or is_date(variable) or is_period:
             return "time"
@@ -172,19 +174,15 @@ class Layout:
 
     def _guess_time(self) -> None:
         """If no dimension says that it is time: one with dates, or the first before a grid."""
-        free = [
-            dim
-            for name in self.data.data_vars
-            if str(name) not in self.helpers and (axes := self.axes(str(name))).grid
-            for dim in axes.levels
-            if self.kinds[dim] is None
-        ]
+        names = [str(name) for name in self.data.data_vars if str(name) not in self.helpers]
+        gridded = [axes for axes in map(self.axes, names) if axes.grid]
+        free = [dim for axes in gridded for dim in axes.levels if self.kinds[dim] is None]
         dated = [dim for dim in free if self._dates_along(dim)]
         if dated or (free and not self._dates_along(None)):
             self.kinds[(dated or free)[0]] = "time"
 
     def axes(self, name: str) -> Axes:
-        """Of one variable."""
+        """The dimensions of one variable, by their meaning."""
         dims = [str(dim) for dim in self.variables[name].dims]
 
         def of_kind(kind: str) -> list[str]:
@@ -200,9 +198,12 @@ class Layout:
         rest = [dim for dim in dims if self.kinds[dim] not in ("time", "member")]
         if of_kind("y") and of_kind("x"):
             grid = [of_kind("y")[0], of_kind("x")[0]]
-        else:
+        elif len(rest) >= 2:
+            # The last two dimensions, passing over known levels if two others remain.
             unnamed = [dim for dim in rest if self.kinds[dim] != "level"]
-            grid = (unnamed if len(unnamed) >= 2 else rest)[-2:] if len(rest) >= 2 else []
+            grid = unnamed[-2:] if len(unnamed) >= 2 else rest[-2:]
+        else:
+            grid = []
         member = members[0] if members else None
         levels = tuple(dim for dim in dims if dim not in (time, member, *grid))
         return Axes(member, time, levels, tuple(grid))
@@ -249,8 +250,9 @@ class Layout:
             length = self.data.sizes[dim]
             if length > 1:
                 values = self.variables[dim].values if dim in self.variables else range(length)
-                own = [f"_{x:g}" if isinstance(x, np.floating) else f"_{x}" for x in values]
-                labels.append(own if len(set(own)) == length else [f"_{i}" for i in range(length)])
+                by_value = [f"_{x:g}" if isinstance(x, np.floating) else f"_{x}" for x in values]
+                are_distinct = len(set(by_value)) == length
+                labels.append(by_value if are_distinct else [f"_{i}" for i in range(length)])
         return ["".join(parts) for parts in product(*labels)]
 
     def positions(self, grid: tuple[str, ...], axis: int) -> np.ndarray | None:
@@ -258,15 +260,15 @@ class Layout:
         dim, other = grid[axis], grid[1 - axis]
         if dim in self.variables and self.variables[dim].dtype.kind in "iuf":
             return self.variables[dim].values
+        is_position = is_latitude if axis == 0 else is_longitude
         for name, variable in self.variables.items():
-            is_along = (is_latitude, is_longitude)[axis](name, variable)
-            if is_along and set(variable.dims) in ({dim}, {dim, other}):
+            if is_position(name, variable) and set(variable.dims) in ({dim}, {dim, other}):
                 middle = {other: self.data.sizes[other] // 2}
                 return variable.isel(middle, missing_dims="ignore").values
         return None
 
     def latitudes(self, grid: tuple[str, ...]) -> tuple[float, ...]:
-        """Of each row, if this is a latitude-longitude grid."""
+        """The latitude of each row, if this is a latitude-longitude grid."""
         for name, variable in self.variables.items():
             if variable.dims == grid[:1] and is_latitude(name, variable):
                 values = variable.values.astype(float)

@@ -19,6 +19,7 @@ from vpcore_fields.array_files import ArrayFile
 from vpcore_fields.options import CALENDAR, FieldOptions
 from vpcore_fields.scan import is_marker, stands_apart
 from vpcore_fields.stacks import Packing, Stack, resized
+from vpcore_fields.template import Template
 from vpcore_fields.timeline import Timeline
 
 
@@ -28,8 +29,8 @@ class Origin:
 
     timeline: Timeline | None
     """Up to the last frame of the context, without a gap."""
-    grid: Any = None
-    """The `Template` of a NetCDF or Zarr source."""
+    template: Template | None = None
+    """The coordinates and attributes of a NetCDF or Zarr source."""
 
 
 def array_context(
@@ -69,20 +70,19 @@ def array_context(
         for stream, (name, role) in inputs.items():
             if key := file.find_beside(keys[0], name):
                 steps = slice(0, 1) if role == "static" else slice(start, length + ahead)
-                own = file.input(key, role, layout, stack)
-                clip[stream] = read_steps(own, steps, streams[stream], options)
+                input_stack = file.input(key, role, layout, stack)
+                clip[stream] = read_steps(input_stack, steps, streams[stream], options)
     note_resizing(stack, options)
     clip |= calendar_rows(timeline, streams, options, len(values), ahead)
-    return Clip(
-        clip, start, Origin(timeline), timeline.fps if timeline and not options.fps else None
-    )
+    fps = timeline.fps if timeline and not options.fps else None
+    return Clip(clip, start, Origin(timeline), fps)
 
 
 def array_input(
     source: Any, stream: str, signal: Signal, options: FieldOptions, clip: Clip, rows: int
 ) -> np.ndarray | None:
     """A map that is given beside a clip, turned and resized as the clip was."""
-    template = clip.origin.grid if isinstance(clip.origin, Origin) else None
+    template = clip.origin.template if isinstance(clip.origin, Origin) else None
     flips = template.flips if template else ()
     if not signal.is_map or not (flips or options.size):
         return None
@@ -137,8 +137,8 @@ def read_steps(stack: Stack, steps: slice, signal: Signal, options: FieldOptions
 def note_resizing(stack: Stack, options: FieldOptions) -> None:
     """Say so if the clip is not used at its own size."""
     if options.size and stack.shape[3:] != options.size:
-        sizes = ("x".join(map(str, size)) for size in (stack.shape[3:], options.size))
-        say("Resized from {} to {}, as data.size says.".format(*sizes))
+        old, new = "x".join(map(str, stack.shape[3:])), "x".join(map(str, options.size))
+        say(f"Resized from {old} to {new}, as data.size says.")
 
 
 def calendar_rows(

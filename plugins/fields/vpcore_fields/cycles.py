@@ -58,7 +58,7 @@ def period(recordings: Sequence[Recording], stream: str) -> int | None:
 
 
 def signal(cycles: Sequence[Cycle]) -> Signal:
-    """Of the stream `calendar`."""
+    """The signal of the stream `calendar`."""
     variables = tuple(
         Variable(name=f"{wave}_{cycle}", range=(-1.0, 1.0), offset=0.0, scale=1.0)
         for cycle in cycles

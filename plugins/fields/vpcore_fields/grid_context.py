@@ -36,25 +36,26 @@ def grid_context(
     with at(source if isinstance(source, Path) else "the clip"):
         group, tracks = _latest(fields, signal, options)
         finder, flips = Inputs(fields), group.grid.flips(signal.origin)
-        inputs = {
-            stream: _matching([track], streams[stream])[0]
-            for stream, (name, _) in options.inputs().items()
-            if stream in streams and (track := finder.find(name, group))
-        }
-        whole = [*events(tracks[0], common_times(tracks))][-1]
+        inputs: dict[str, Track] = {}
+        for stream, (name, _) in options.inputs().items():
+            found = finder.find(name, group) if stream in streams else None
+            if found is not None:
+                _check_channels([found], streams[stream])
+                inputs[stream] = found
+        last_event = list(events(tracks[0], common_times(tracks)))[-1]
         timed = [
             (track, streams[s].role) for s, track in inputs.items() if streams[s].role != "static"
         ]
-        if not all(_reaches(track, role, whole, ahead) for track, role in timed):
-            whole = _observed(tracks, whole, ahead)
-        timeline = _at_run_step(whole, signal, frames).last_stretch(frames)
+        if not all(_reaches(track, role, last_event, ahead) for track, role in timed):
+            last_event = _observed(tracks, last_event, ahead)
+        timeline = _at_run_step(last_event, signal, frames).last_stretch(frames)
         context = timeline[-frames:]
-        end = int(np.flatnonzero(whole.values == context.values[-1])[-1]) + 1
+        end = int(np.flatnonzero(last_event.values == context.values[-1])[-1]) + 1
         stack = _stack(tracks, context, flips)
         clip = {main: read_steps(stack, slice(0, frames), signal, options)}
-        both = _continued(timeline, len(context), ahead)
+        input_times = _continued(timeline, len(context), ahead)
         for stream, track in inputs.items():
-            clip[stream] = _rows(track, both, flips, streams[stream], options)
+            clip[stream] = _rows(track, input_times, flips, streams[stream], options)
         clip |= calendar_rows(timeline, streams, options, len(context), ahead)
     note_resizing(stack, options)
     template = template_of(tracks, context, signal, flips, options.size)
@@ -66,16 +67,17 @@ def grid_input(
 ) -> np.ndarray | None:
     """An input in a file or an xarray object of its own, at the times of a forecast."""
     origin, context = clip.origin, len(next(iter(clip.streams.values())))
-    if not isinstance(origin, Origin) or origin.grid is None or origin.timeline is None:
+    if not isinstance(origin, Origin) or origin.template is None or origin.timeline is None:
         return None
     fields = [field for field in grid_files.list_fields(source) if not field.is_coordinate]
     name = options.inputs().get(stream, (stream,))[0]
     names = dict.fromkeys(field.name for field in fields)
     if name not in names and len(names) != 1:
         raise UserError(f"has no variable {name!r}, but {some(names) or 'none'}. Rename one.")
-    (track,) = _matching([Track([f for f in fields if f.name == name] or fields)], signal)
-    grid, own = track.fields[0].grid, origin.grid.grid
-    if grid and (grid.size, grid.digest) != (own.size, own.digest):
+    track = Track([field for field in fields if field.name == name] or fields)
+    _check_channels([track], signal)
+    grid, clip_grid = track.fields[0].grid, origin.template.grid
+    if grid and (grid.size, grid.digest) != (clip_grid.size, clip_grid.digest):
         raise UserError("has other coordinates than the clip. Put them on one grid.")
     times = _continued(origin.timeline, context, rows - context)
     return _rows(track, times, grid.flips(signal.origin) if grid else (), signal, options)
@@ -105,6 +107,7 @@ def _rows(
 def _latest(
     fields: Sequence[Field], signal: Signal, options: FieldOptions
 ) -> tuple[Group, list[Track]]:
+    """The sequence that ends last, and its tracks for the run's variables."""
     names = [variable.name for variable in signal.variables]
     timed = [field for field in fields if joining.is_forecastable(field)]
     wanted = list(options.variables or names)
@@ -117,16 +120,17 @@ def _latest(
     group, tracks = found[ends.index(max(ends))]
     if len(found) > 1:
         if not tracks[0].timeline.calendar or ends.count(max(ends)) > 1:
-            files = some((own.fields[0].file for own in groups), 3)
+            files = some((other.fields[0].file for other in groups), 3)
             raise UserError(f"holds several sequences: {files}. Name the file or folder of one.")
         say(f"Continuing {tracks[0].fields[-1].file}, which ends last.")
     if set(names) <= {name for track in tracks for name in track.names}:
         tracks = group.tracks(names)
-    return group, _matching(tracks, signal)
+    _check_channels(tracks, signal)
+    return group, tracks
 
 
-def _matching(tracks: list[Track], signal: Signal) -> list[Track]:
-    """These, if they have the run's channels in the run's units."""
+def _check_channels(tracks: list[Track], signal: Signal) -> None:
+    """Refuse tracks that lack the run's levels or units. The variables' names may differ."""
     channels = [channel for track in tracks for channel in track.channels]
     wanted = [variable.name for variable in signal.variables]
     suffixes = [name[len(t.fields[0].name) :] for t in tracks for name in t.names]
@@ -141,7 +145,6 @@ def _matching(tracks: list[Track], signal: Signal) -> list[Track]:
                 f"{channel.name} is in {channel.units!r}, and the model was trained on "
                 f"{variable.units!r}. Convert it."
             )
-    return tracks
 
 
 def _stack(tracks: Sequence[Track], times: Timeline | None, flips: tuple[int, ...]) -> Stack:
@@ -153,12 +156,14 @@ def _stack(tracks: Sequence[Track], times: Timeline | None, flips: tuple[int, ..
 
 def _reaches(track: Track, role: str, timeline: Timeline, ahead: int) -> bool:
     """Whether an input has the last row that the forecast needs."""
-    return bool(track.find(timeline.ahead([ahead - (role == "action")]))[0] >= 0)
+    last = ahead - 1 if role == "action" else ahead  # action t leads to frame t + 1
+    return bool(track.find(timeline.ahead([last]))[0] >= 0)
 
 
 def _observed(tracks: Sequence[Track], timeline: Timeline, ahead: int) -> Timeline:
     """Without the empty frames at its end, which are there to carry the inputs' future."""
     stack = stack_of(tracks, timeline)
+    # Search backwards, `ahead + 1` frames at a time, so that a long file is not read whole.
     for stop in range(len(timeline), 0, -ahead - 1):
         start = max(0, stop - ahead - 1)
         filled = np.isfinite(stack[0, start:stop]).any(axis=(1, 2, 3))

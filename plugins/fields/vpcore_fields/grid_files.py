@@ -31,7 +31,7 @@ class Grid:
 
     size: tuple[int, int]
     digest: str
-    """Of the coordinates, in whichever direction they run."""
+    """A hash of the coordinates, the same in whichever direction they run."""
     northward: bool | None
     """Whether y rises from row to row, if that is known."""
     westward: bool
@@ -58,7 +58,7 @@ class Field:
     """As in `Stored`."""
     grid: Grid | None
     suffixes: tuple[str, ...]
-    """Of its channels' names."""
+    """What follows its name in each channel's name, such as `_500`."""
     units: str
     standard_name: str
     times: list[float] | None
@@ -75,7 +75,7 @@ class Field:
 
     @property
     def channels(self) -> list[str]:
-        """Their names."""
+        """The names of its channels."""
         return [self.name + suffix for suffix in self.suffixes]
 
     @property
@@ -86,9 +86,14 @@ class Field:
     def stored(self, picks: tuple[int, ...] | None = None) -> Stored:
         """Its values, or some channels of them, which are read on demand."""
         shape, levels = list(self.shape), None
-        axes = [axis for axis in self.axes[2 : -2 if self.grid else None] if axis is not None]
-        if picks and len(axes) == 1:  # so that the other levels are neither read nor cached
-            shape[axes[0]], levels, picks = len(picks), (axes[0], picks), None
+        # The axes are the member, time, the levels, and then y and x if there is a grid.
+        between = self.axes[2:-2] if self.grid else self.axes[2:]
+        level_axes = [axis for axis in between if axis is not None]
+        if picks and len(level_axes) == 1:
+            # Pick in the file, so that the other levels are neither read nor cached.
+            shape[level_axes[0]] = len(picks)
+            levels = level_axes[0], picks
+            picks = None
         return Stored(
             values=_Values(
                 self.source, self.group, self.key, tuple(shape), self.dtype, self.chunks, levels
@@ -134,6 +139,7 @@ def _float_type(variable: "xarray.Variable") -> str:
     stored = np.dtype(encoding.get("dtype", variable.dtype))
     if stored.itemsize > 2:
         return "float32" if variable.dtype == np.float32 else "float64"
+    # Packed values far from zero need more digits than float32 has to tell their steps apart.
     steps = abs(encoding.get("add_offset", 0) / (encoding.get("scale_factor") or 1))
     return "float32" if steps < 2**20 else "float64"
 
@@ -147,28 +153,39 @@ def _grid(layout: cf.Layout, dims: tuple[str, ...]) -> Grid:
             rising.append(None)
         else:
             rising.append(bool(np.median(np.diff(values.astype(float))) > 0))
+            # Adding 0 turns -0.0 into 0.0, which has other bytes.
             digest.update(np.sort(values.astype(np.float32) + 0).tobytes())
     height, width = (layout.data.sizes[dim] for dim in dims)
     latitudes = layout.latitudes(dims)
-    return Grid((height, width), digest.hexdigest()[:16], rising[0], rising[1] is False, latitudes)
+    y_rises, x_rises = rising
+    return Grid(
+        size=(height, width),
+        digest=digest.hexdigest()[:16],
+        northward=y_rises,
+        westward=x_rises is False,
+        latitudes=latitudes,
+    )
 
 
 def _fields(data: "xarray.Dataset", group: str) -> Iterator[Field]:
     layout = cf.Layout(data)
-    every = {
+    axes_by_name = {
         name: layout.axes(name)
         for name, variable in layout.variables.items()
         if name not in layout.helpers and name not in data.dims
         if variable.dtype.kind in "biuf" and variable.size and not cf.is_date(variable)
     }
-    has_time_axis = any(axes.time and axes.grid for axes in every.values())
+    has_time_axis = any(axes.time and axes.grid for axes in axes_by_name.values())
+    # A variable without a time axis gets the file's single time, unless some map has such an axis.
     timelines = {
         dim: None if dim is None and has_time_axis else layout.times(dim)
-        for dim in {axes.time for axes in every.values()}
+        for dim in {axes.time for axes in axes_by_name.values()}
     }
-    grids = {dims: _grid(layout, dims) for dims in {axes.grid for axes in every.values()} if dims}
+    grids = {
+        dims: _grid(layout, dims) for dims in {axes.grid for axes in axes_by_name.values()} if dims
+    }
     reference_time = layout.reference_time()
-    for name, axes in every.items():
+    for name, axes in axes_by_name.items():
         variable, timeline = layout.variables[name], timelines[axes.time]
         dims = [axes.member, axes.time, *(axes.levels or [None]), *axes.grid]
         is_position = cf.is_latitude(name, variable) or cf.is_longitude(name, variable)
@@ -213,7 +230,8 @@ def _list_store(path: Path) -> list[Field]:
         groups = xarray.open_groups(path, **stores.open_options(path))
         for name, data in groups.items():
             with data, at(path):
-                found += _fields(data, name.strip("/")) if name != "/" else ()
+                if name != "/":
+                    found += _fields(data, name.strip("/"))
     return found
 
 
@@ -228,7 +246,7 @@ def list_fields(source: Any) -> list[Field]:
         raise UserError(f"{source} has no NetCDF file or Zarr store. {remedy}")
     with progress("Listing") as update:
         for done, path in enumerate(paths, 1):
-            fields = _remembered(path) if path.is_file() and path != source else _list_store(path)
+            fields = _cached_list(path) if path.is_file() and path != source else _list_store(path)
             name = name_in(source, path)
             found += [
                 attrs.evolve(field, file=f"{name}/{field.group}".rstrip("/"), source=path)
@@ -238,7 +256,7 @@ def list_fields(source: Any) -> list[Field]:
     return found
 
 
-def _remembered(path: Path) -> list[Field]:
+def _cached_list(path: Path) -> list[Field]:
     """Opening thousands of files is slow, so their lists are cached."""
     entry = cache.entry([path], "fields")
     listed = cache.remembered(entry, lambda: [attrs.asdict(f) for f in _list_store(path)])

@@ -79,12 +79,18 @@ class Grids(FieldReader):
             origin=self.facts["origin"],
         )
         self._maps = self._static_maps(fields, groups)
+        unused = self._unused_names(fields, groups, inputs)
+        self.set_streams(signal, declared=False, unused=unused)
+
+    def _unused_names(
+        self, fields: Sequence[Field], groups: Sequence[Group], inputs: Sequence[str]
+    ) -> list[str]:
+        """The variables that could be forecast or be static inputs, but are not read."""
         read = {*inputs, *(t.fields[0].name for t in groups[0].tracks(self.wanted))}
         others = [f for f in fields if joining.is_forecastable(f) or f.name in self._maps]
         named = [*others, *(field for group in groups for field in group.fields)]
         keys = {field.key for field in named if field.name in read}
-        unused = dict.fromkeys(f.name for f in named if f.name not in read | keys)
-        self.set_streams(signal, declared=False, unused=list(unused))
+        return list(dict.fromkeys(f.name for f in named if f.name not in read | keys))
 
     def _sequences(self, group: Group) -> Iterator[tuple[str, dict[str, Stack]]]:
         tracks = group.tracks(self.wanted)
@@ -92,10 +98,8 @@ class Grids(FieldReader):
             stream: (self._input(name, role, group), role)
             for stream, (name, role) in self.options.inputs().items()
         }
-        known, actions = (
-            [track for track, role in inputs.values() if role == wanted]
-            for wanted in ("known", "action")
-        )
+        known = [track for track, role in inputs.values() if role == "known"]
+        actions = [track for track, role in inputs.values() if role == "action"]
         timeline = common_times([*tracks, *known], actions)
         self._left_out += max(len(track.timeline) for track in tracks) - len(timeline)
         self._repeated += max(track.dropped for track in tracks)
@@ -104,13 +108,14 @@ class Grids(FieldReader):
             for stream, (track, role) in inputs.items():
                 stack = stack_of([track], None if role == "static" else times)
                 streams[stream] = attrs.evolve(stack, rows=streams["video"].rows)
-            used = {
-                (p.source, p.name.rpartition("/")[0])
-                for s in streams["video"].series
-                for p in s.pieces
+            # Each group within a file counts as a file.
+            files = {
+                (piece.source, piece.name.rpartition("/")[0])
+                for series in streams["video"].series
+                for piece in series.pieces
             }
             first = tracks[0].field_at(times).file
-            name = first if len(used) == 1 else f"{first} and others"
+            name = first if len(files) == 1 else f"{first} and others"
             yield name, {key: self._fitted(stack, group.grid) for key, stack in streams.items()}
 
     def _input(self, name: str, role: str, group: Group) -> Track:
@@ -130,7 +135,7 @@ class Grids(FieldReader):
         return track
 
     def _fitted(self, stack: Stack, grid: Grid) -> Stack:
-        """On the run's grid: the same way up, and resized or filled up to its size."""
+        """On the run's grid: the same way up, and resized or padded to its size."""
         if not stack.first.space:
             return stack
         flips = grid.flips(self.facts["origin"])
@@ -141,23 +146,22 @@ class Grids(FieldReader):
         name, first = next(iter(sequences.items()))
         for stream, stack in first.items():
             remembered = self.facts.get("variables", {}).get(stream)
-            model = [(c.name, c.units) for c in stack.channels]
-            model = [(v["name"], v["units"]) for v in remembered] if remembered else model
+            if remembered:
+                expected = [(v["name"], v["units"]) for v in remembered]
+            else:
+                expected = [(c.name, c.units) for c in stack.channels]
             for other, streams in sequences.items():
-                own = [(c.name, c.units) for c in streams[stream].channels]
-                if len(own) != len(model) or not all(
-                    cf.same_units(a[1], b[1]) and (a[0] == b[0] or remembered)
-                    for a, b in zip(own, model, strict=True)
-                ):
+                found = [(c.name, c.units) for c in streams[stream].channels]
+                if not _same_channels(found, expected, compare_names=not remembered):
                     raise UserError(
-                        f"{other} has {_listed(own)}, and {'the run' if remembered else name} has "
-                        f"{_listed(model)}. Convert them to the same units and levels."
+                        f"{other} has {_listed(found)}, and {'the run' if remembered else name} "
+                        f"has {_listed(expected)}. Convert them to the same units and levels."
                     )
 
     def _latitudes(self) -> tuple[float, ...]:
-        """Those of the rows, if all files agree on them."""
+        """The latitude of each row, if all files agree on them."""
         origin = self.facts["origin"]
-        found = {g.latitudes[:: -1 if -2 in g.flips(origin) else 1] for g in self._grids}
+        found = {g.latitudes[::-1] if -2 in g.flips(origin) else g.latitudes for g in self._grids}
         if len(found) > 1 or not (latitudes := found.pop()):
             return ()
         return tuple(resized(np.array(latitudes)[:, None], (self._size[0], 1)).ravel().tolist())
@@ -213,6 +217,16 @@ class Grids(FieldReader):
     def save_data(cls, data: Any, folder: Path) -> Path | None:
         """Write an xarray object into a folder. `None` for any other object."""
         return saving.save_xarray(data, folder)
+
+
+def _same_channels(
+    found: Sequence[tuple[str, str]], expected: Sequence[tuple[str, str]], *, compare_names: bool
+) -> bool:
+    """Whether two lists of channels, as pairs of a name and units, agree."""
+    return len(found) == len(expected) and all(
+        cf.same_units(units, other_units) and (name == other_name or not compare_names)
+        for (name, units), (other_name, other_units) in zip(found, expected, strict=True)
+    )
 
 
 def _listed(channels: Sequence[tuple[str, str]]) -> str:

@@ -46,13 +46,13 @@ class Group:
 
     @property
     def grid(self) -> Grid:
-        """Of them all."""
+        """The grid that its variables share."""
         assert self.fields[0].grid is not None
         return self.fields[0].grid
 
     @property
     def names(self) -> list[str]:
-        """Of the variables."""
+        """The names of its variables, each once."""
         return list(dict.fromkeys(map(_name, self.fields)))
 
     def has(self, name: str) -> bool:
@@ -62,7 +62,7 @@ class Group:
     def tracks(self, wanted: Sequence[str]) -> list[Track]:
         """For names of variables or channels. Adjacent channels of one variable share a track."""
         by_name = grouped(self.fields, _name)
-        owners = {c: name for name, own in by_name.items() for c in own[0].channels}
+        owners = {c: name for name, fields in by_name.items() for c in fields[0].channels}
         runs: list[tuple[str, list[str]]] = []
         for name in wanted:
             if name not in by_name and name not in owners:
@@ -83,7 +83,7 @@ def is_forecastable(field: Field) -> bool:
 def groups_of(fields: Sequence[Field]) -> list[Group]:
     """Variables with time and a grid, sorted into groups. Files of two splits are never in one."""
     alike = grouped(fields, lambda f: (named_split(f.file), f.grid, f.calendar, f.in_seconds))
-    return [Group(own) for fields in alike.values() for own in _disentangled(fields)]
+    return [Group(part) for similar in alike.values() for part in _split_overlapping(similar)]
 
 
 def _layers(fields: Sequence[Field]) -> list[list[Field]]:
@@ -93,6 +93,7 @@ def _layers(fields: Sequence[Field]) -> list[list[Field]]:
     ends = np.full(len(fields), -np.inf)
     for field in sorted(fields, key=lambda f: spans[f][0]):
         start, end = spans[field]
+        # The first layer that has ended by now. The slot after the last layer always qualifies.
         open_ends = ends[: len(layers) + 1]
         index = int(np.argmax(open_ends <= start if end > start else open_ends < start))
         if index == len(layers):
@@ -102,31 +103,37 @@ def _layers(fields: Sequence[Field]) -> list[list[Field]]:
     return layers
 
 
-def _disentangled(fields: list[Field]) -> list[list[Field]]:
-    """Files that have one variable at one time are different sequences, or different variables."""
-    layers = {name: _layers(own) for name, own in grouped(fields, _name).items()}
-    if all(len(own) == 1 for own in layers.values()):
+def _split_overlapping(fields: list[Field]) -> list[list[Field]]:
+    """Split fields into groups in which no variable has a time twice.
+
+    Files that have one variable at one time are different sequences, or different variables.
+    """
+    layers = {name: _layers(files) for name, files in grouped(fields, _name).items()}
+    if all(len(series) == 1 for series in layers.values()):
         return [fields]
+    # A sequence for each folder or, without dates, for each file name less its last number,
+    # provided that each such part has all variables.
     keys: list[Callable[[Field], Hashable]] = [_folder]
     if not fields[0].calendar:
         keys.append(lambda field: re.sub(r"\d+(?=\D*$)", "", str(PurePosixPath(field.file).stem)))
     for key in keys:
         parts = grouped(fields, key).values()
         if len(parts) > 1 and all(set(map(_name, part)) == layers.keys() for part in parts):
-            return [own for part in parts for own in _disentangled(part)]
-    if len({len(own) for own in layers.values()}) == 1:
+            return [group for part in parts for group in _split_overlapping(part)]
+    # If all variables have equally many layers, their n-th layers make the n-th sequence.
+    if len({len(series) for series in layers.values()}) == 1:
         return [[f for layer in row for f in layer] for row in zip(*layers.values(), strict=True)]
     by_file = grouped(fields, _file)
-    if len(by_file) < len(fields) or any(
-        len(layer) > 1 for own in layers.values() for layer in own
-    ):
+    file_has_several = len(by_file) < len(fields)
+    layer_has_several = any(len(layer) > 1 for series in layers.values() for layer in series)
+    if file_has_several or layer_has_several:
         return list(by_file.values())
-    return [
-        [
-            attrs.evolve(f, name=f"{_stem(f)}_{f.name}") if len(layers[f.name]) > 1 else f
-            for f in fields
-        ]
+    # Each file is a variable of one sequence. Those that share a name get their file's in front.
+    renamed = [
+        attrs.evolve(f, name=f"{_stem(f)}_{f.name}") if len(layers[f.name]) > 1 else f
+        for f in fields
     ]
+    return [renamed]
 
 
 def _stem(field: Field) -> str:
@@ -134,9 +141,9 @@ def _stem(field: Field) -> str:
 
 
 def _well_covered(group: Group) -> list[str]:
-    """Its variables, but for those with so few times that they would cost the others theirs."""
+    """Its variables with over half as many times as the longest. Only shared times are used."""
     by_name = grouped(group.fields, _name)
-    lengths = {name: sum(len(f.times or ()) for f in own) for name, own in by_name.items()}
+    lengths = {name: sum(len(f.times or ()) for f in files) for name, files in by_name.items()}
     return [name for name, length in lengths.items() if length > 0.5 * max(lengths.values())]
 
 
@@ -161,8 +168,8 @@ class Inputs:
 
     def __init__(self, fields: Iterable[Field]) -> None:
         self.places = {
-            name: (grouped(own, _file), grouped(own, _folder), own)
-            for name, own in grouped(fields, _name).items()
+            name: (grouped(named, _file), grouped(named, _folder), named)
+            for name, named in grouped(fields, _name).items()
         }
 
     def find(self, name: str, group: Group) -> Track | None:
@@ -186,7 +193,7 @@ def static_names(fields: Sequence[Field]) -> list[str]:
     """The maps that have no time, or a single one where other variables have several."""
     maps = grouped((f for f in fields if f.grid and not f.is_coordinate), _name)
     counts = {
-        name: len({t for f in own for t in (f.times or ())[:2]}) for name, own in maps.items()
+        name: len({t for f in files for t in (f.times or ())[:2]}) for name, files in maps.items()
     }
     limit = 1 if max(counts.values(), default=0) > 1 else 0
     return [name for name, count in counts.items() if count <= limit]
@@ -195,7 +202,7 @@ def static_names(fields: Sequence[Field]) -> list[str]:
 def choose(
     fields: Sequence[Field], wanted: Sequence[str], inputs: Sequence[str], place: object
 ) -> tuple[list[Group], list[str]]:
-    """The groups that have the wanted variables, and those. By default, all that are no inputs."""
+    """The groups with the wanted variables, and their names. By default, all but the inputs."""
     excluded = {*inputs, *static_names(fields)} - set(wanted)
     groups = groups_of([f for f in fields if is_forecastable(f) and f.name not in excluded])
     if not groups:
@@ -210,6 +217,7 @@ def choose(
         raise UserError(f"data.variables is {list(wanted)}. Name each once.")
     having = [group for group in groups if any(map(group.has, wanted))]
     if not having:
+        # This raises the error for an unknown name, with a suggestion from all groups.
         Group([field for group in groups for field in group.fields]).tracks(wanted)
     for group in having:
         for name in wanted:

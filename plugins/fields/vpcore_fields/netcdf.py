@@ -11,6 +11,7 @@ from vpcore import UserError
 from vpcore.bounds import Fraction
 from vpcore.errors import suggest
 from vpcore.forecasting import Forecast, Writer
+from vpcore.signals import Variable
 from vpcore_fields.context import Origin
 from vpcore_fields.grid_files import MADE_BY
 from vpcore_fields.options import stream_name
@@ -63,14 +64,15 @@ class NetCdf(Writer):
 
         origin = forecast.clip.origin if forecast.clip else None
         origin = origin if isinstance(origin, Origin) else Origin(None)
-        data = origin.grid.frame.copy() if origin.grid else xarray.Dataset()
-        axes: dict[tuple[int, ...], str] = {}
+        data = origin.template.coordinates.copy() if origin.template else xarray.Dataset()
+        # Heads with the same steps share a time axis. Each further axis is named after its head.
+        suffixes: dict[tuple[int, ...], str] = {}
         names = []
         for head in forecast:
             steps = tuple(forecast.times[head])
-            suffix = axes.setdefault(steps, f"_{head}" if axes else "")
+            suffix = suffixes.setdefault(steps, f"_{head}" if suffixes else "")
             data = data.assign_coords(_times(steps, suffix, origin.timeline, forecast.fps))
-            for name, variable in _variables(forecast, head, origin.grid, f"time{suffix}"):
+            for name, variable in _variables(forecast, head, origin.template, f"time{suffix}"):
                 name = f"{name}_{head}" if name in names or name in data.coords else name
                 names.append(name)
                 data = data.assign(self._products(name, variable))
@@ -83,12 +85,13 @@ class NetCdf(Writer):
             "quantile": ("quantile", sorted(set(self.options.quantiles))),
             "threshold": ("threshold", sorted(set(self.options.thresholds))),
         }
-        data = data.assign_coords({dim: own for dim, own in extra.items() if dim in data.dims})
+        data = data.assign_coords({dim: extra[dim] for dim in extra if dim in data.dims})
         for coordinate in data.coords.values():
             coordinate.encoding["_FillValue"] = None
         return data.assign_attrs(Conventions="CF-1.8", source=MADE_BY)
 
     def _products(self, name: str, members: "xarray.Variable") -> dict[str, Any]:
+        """The members and the statistics that the options ask for, by their names in the file."""
         options, values, dims = self.options, members.values, members.dims[1:]
         products: dict[str, Any] = {name: members} if options.members else {}
         if values.dtype.kind != "f":
@@ -100,21 +103,21 @@ class NetCdf(Writer):
             products[f"{name}_mean"] = dims, mean, members.attrs | {"cell_methods": methods}
         if options.quantiles:
             quantiles = np.quantile(values, sorted(set(options.quantiles)), axis=0)
-            about = members.attrs | {"long_name": f"quantile of {label}"}
+            attributes = members.attrs | {"long_name": f"quantile of {label}"}
             products[f"{name}_quantile"] = (
                 ("quantile", *dims),
                 quantiles.astype(values.dtype),
-                about,
+                attributes,
             )
         if options.thresholds and options.variable in (None, name):
             shares = [(values >= x).mean(0) for x in sorted(set(options.thresholds))]
             chances = np.where(np.isnan(values).any(0), np.nan, shares).astype(np.float32)
             units = f" in {members.attrs['units']}" if "units" in members.attrs else ""
-            about = {k: v for k, v in members.attrs.items() if k == "grid_mapping"} | {
+            attributes = {k: v for k, v in members.attrs.items() if k == "grid_mapping"} | {
                 "long_name": f"probability of {label} at or above the threshold{units}",
                 "units": "1",
             }
-            products[f"{name}_probability"] = ("threshold", *dims), chances, about
+            products[f"{name}_probability"] = ("threshold", *dims), chances, attributes
         return products
 
 
@@ -129,23 +132,28 @@ def _times(
         timeline = Timeline(np.array([-1 / (fps or 1), 0.0]), None, bool(fps))
     valid, now = timeline.ahead(steps), timeline[-1:]
     periods = valid.values - now.values
-    about = {"units": "s"} if timeline.in_seconds else {}
-    times, reference, period_about, encoding = valid.values, now.values, about, {}
+    units: dict[str, str]
     if timeline.calendar:
-        times, reference, about, period_about = valid.dates(), now.dates(), {}, {}
+        times, reference = valid.dates(), now.dates()
         periods = np.rint(periods * 1e6).astype("int64").astype("timedelta64[us]")
+        units = {}  # xarray writes the units of dates and durations itself
+        time_attributes = {"axis": "T", "standard_name": "time"}
         encoding = {"units": EPOCH, "calendar": timeline.calendar, "dtype": "float64"}
-    about_time = {"axis": "T"} | ({"standard_name": "time"} if timeline.calendar else about)
+    else:
+        times, reference = valid.values, now.values
+        units = {"units": "s"} if timeline.in_seconds else {}
+        time_attributes = {"axis": "T"} | units
+        encoding = {}
     return {
-        dim: xarray.Variable(dim, times, about_time, dict(encoding)),
+        dim: xarray.Variable(dim, times, time_attributes, dict(encoding)),
         "forecast_reference_time": xarray.Variable(
             (),
             reference.reshape(()),
-            about | {"standard_name": "forecast_reference_time"},
+            units | {"standard_name": "forecast_reference_time"},
             dict(encoding),
         ),
         f"forecast_period{suffix}": xarray.Variable(
-            dim, periods, period_about | {"standard_name": "forecast_period"}
+            dim, periods, units | {"standard_name": "forecast_period"}
         ),
     }
 
@@ -164,35 +172,33 @@ def _variables(
         if len(dims) != values.ndim - 2:
             dims = tuple(f"axis_{index}" for index in range(values.ndim - 2))
         prefix = "" if head == next(iter(forecast)) else f"{head}_"
-        about = {"units": signal.units} if signal.units else {}
-        yield head, xarray.Variable((*leading, *(prefix + dim for dim in dims)), values, about)
+        attributes = {"units": signal.units} if signal.units else {}
+        yield head, xarray.Variable((*leading, *(prefix + dim for dim in dims)), values, attributes)
         return
     values = np.moveaxis(forecast.covered(head), -1, 2)
     values = np.flip(values, template.flips) if template else values
     places = {variable.name: index for index, variable in enumerate(signal.variables)}
-    outputs = (
-        template.outputs
-        if template
-        else [
-            Output(
-                v.name,
-                (v.name,),
-                {k: x for k in ("units", "standard_name") if (x := getattr(v, k))},
-            )
-            for v in signal.variables
-        ]
-    )
+    outputs = template.outputs if template else list(map(_plain_output, signal.variables))
     grid = template.dims if template else ("y", "x")
     for output in outputs:
         if template and output.levels and set(output.channels) <= places.keys():
-            own = values[:, :, [places[channel] for channel in output.channels]]
-            sizes = [template.frame.sizes[dim] for dim in output.levels]
-            own = own.reshape(*own.shape[:2], *sizes, *own.shape[-2:])
+            selected = values[:, :, [places[channel] for channel in output.channels]]
+            sizes = [template.coordinates.sizes[dim] for dim in output.levels]
+            selected = selected.reshape(*selected.shape[:2], *sizes, *selected.shape[-2:])
             dims = (*leading, *output.levels, *grid)
-            yield output.name, xarray.Variable(dims, own, output.attributes)
+            yield output.name, xarray.Variable(dims, selected, output.attributes)
             continue
-        for channel in filter(places.__contains__, output.channels):
+        for channel in output.channels:
+            if channel not in places:
+                continue
             name = channel if output.levels else output.name
-            own = values[:, :, places[channel]]
+            selected = values[:, :, places[channel]]
             name = name if template else stream_name(name)
-            yield name, xarray.Variable((*leading, *grid), own, output.attributes)
+            yield name, xarray.Variable((*leading, *grid), selected, output.attributes)
+
+
+def _plain_output(variable: Variable) -> Output:
+    """A variable of a forecast whose source was not NetCDF or Zarr."""
+    attributes = {"units": variable.units, "standard_name": variable.standard_name}
+    given = {key: text for key, text in attributes.items() if text}
+    return Output(variable.name, (variable.name,), given)

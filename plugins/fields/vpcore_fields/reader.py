@@ -19,7 +19,7 @@ from vpcore.signals import Role, Signal, Variable
 from vpcore_fields import cycles, scales, survey
 from vpcore_fields.context import array_input
 from vpcore_fields.options import CALENDAR, FieldOptions
-from vpcore_fields.scan import Summary, find_markers, first_missing, scan
+from vpcore_fields.scan import MISSING, Summary, find_markers, first_missing, scan
 from vpcore_fields.stacks import Stack
 
 Sequences = dict[str, dict[str, Stack]]
@@ -65,10 +65,12 @@ class FieldReader(Reader):
         self.divide([self._recording(name, streams) for name, streams in sequences.items()])
 
     def _marked(self, stream: str, stacks: list[Stack]) -> list[Stack]:
-        """With the declared marker of missing values, and those that the values give away."""
+        """The stacks with their markers of missing values: the declared one and detected ones."""
         markers = self.options.markers if stream == self.main else ()
         if not (self.format_1 or self.poses or self.holds_bytes(stacks)):
-            declared = [*self.options.ranges.values(), *filter(None, [self.options.range])]
+            declared = list(self.options.ranges.values())
+            if self.options.range:
+                declared.append(self.options.range)
             markers, suspects = find_markers(stacks, markers, declared)
             if stream == self.main:
                 self._remarks += map(survey.suspect_note, suspects)
@@ -113,7 +115,7 @@ class FieldReader(Reader):
         return [r for r in self.recordings["train"] if len(r.times) >= frames_needed(self.options)]
 
     def summary(self, stream: str, recordings: Sequence[Recording]) -> Summary:
-        """Of the frames of these recordings."""
+        """The statistics of each frame of these recordings."""
         return Summary.of(self._scanned(stream, recording) for recording in recordings)
 
     def _scanned(self, stream: str, recording: Recording) -> np.ndarray:
@@ -131,8 +133,8 @@ class FieldReader(Reader):
             values = scales.sample(self.training, stream)
             extremes = self.summary(stream, self.training).extremes()
             chosen = [
-                choose(channel, own, bounds, self.options)
-                for channel, own, bounds in zip(channels, values, extremes, strict=True)
+                choose(channel, sample, bounds, self.options)
+                for channel, sample, bounds in zip(channels, values, extremes, strict=True)
             ]
             earlier = self._parent_variables(stream)
             if len(earlier) == len(chosen):
@@ -148,7 +150,7 @@ class FieldReader(Reader):
         return variables
 
     def _parent_variables(self, stream: str) -> Sequence[Variable]:
-        """Those of the run that this one starts from. Its one range stands for each channel's."""
+        """The parent run's variables. If it has a single range, each channel gets that range."""
         parent = self.facts.get("parent", {})
         if stream == self.main and "range" in parent:
             channels = self.stacks(stream)[0].channels
@@ -195,7 +197,7 @@ class FieldReader(Reader):
                 raise UserError("data.cycles needs dates, and the data has none. Remove the key.")
             self.streams[CALENDAR] = cycles.signal(self.options.cycles)
             self.recordings = cycles.added(self.recordings, self.main, self.options.cycles)
-        read = [variable.name for own in self.streams.values() for variable in own.variables]
+        read = [v.name for stream_signal in self.streams.values() for v in stream_signal.variables]
         scales.check_tables(self.options, read[: len(signal.variables)], [*read, *unused])
         self.notes = [*self.notes, *self._remarks, *self._check_ranges()]
 
@@ -205,6 +207,7 @@ class FieldReader(Reader):
         timelines = {recording.streams[self.main].timeline for recording in held_out}
         rates = Counter(timeline and timeline.fps for timeline in timelines)
         known = [rate for rate, _ in rates.most_common() if rate]
+        # The most common rate, if every recording has one and all agree within 5%.
         return known[0] if len(known) == len(rates) and np.ptp(known) < 0.05 * known[0] else None
 
     def _missing(self, stream: str, declared: bool) -> bool:
@@ -213,9 +216,12 @@ class FieldReader(Reader):
         if stream == self.main and self.options.missing is not False:
             return True
         if any(stack.shape != stack.stored_shape and not stack.size for stack in stacks):
-            return True
+            return True  # smaller grids are padded with NaN
         for stack in stacks:
-            if stack.dtype.kind != "f" or not (scanned := self._scan(stack, stream))[..., 3].any():
+            if stack.dtype.kind != "f":
+                continue
+            scanned = self._scan(stack, stream)
+            if not scanned[..., MISSING].any():
                 continue
             if declared or self.markers[stream] or self.options.missing is not False:
                 return True
@@ -239,9 +245,10 @@ class FieldReader(Reader):
         used = [r for parts in self.recordings.values() for r in parts if r.rows and r.times]
         if not used:
             return []
-        for recording in () if self.format_1 else used:
-            with at(recording.name):
-                scales.check_units(variables, self.summary(self.main, [recording]).mean)
+        if not self.format_1:
+            for recording in used:
+                with at(recording.name):
+                    scales.check_units(variables, self.summary(self.main, [recording]).mean)
         declared = [
             bool(self.options.range) or not signal.variables or variable.name in self.options.ranges
             for variable in variables
@@ -271,8 +278,13 @@ class FieldReader(Reader):
         if signal.variables and (crop := survey.crop_for(signal, options.crop)):
             keys["crop"] = list(crop)
             found.append(f"crops for training: {crop[0]}x{crop[1]}")
-        preset = "pose" if self.poses else "video" if signal.is_picture else "field"
-        result = self.surveyed(found, [f"{preset}-small"], keys)
+        if self.poses:
+            preset = "pose-small"
+        elif signal.is_picture:
+            preset = "video-small"
+        else:
+            preset = "field-small"
+        result = self.surveyed(found, [preset], keys)
         if "context" not in result.keys and self._has_room_for_cycle():
             result.keys["context"] = signal.cycle
         return attrs.evolve(result, tables=survey.scoring_tables(signal))

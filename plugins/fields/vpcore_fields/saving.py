@@ -24,12 +24,12 @@ def save_arrays(data: Any, folder: Path) -> Path | None:
     with h5py.File(folder / "data.h5", "w") as file:
         for name, given in (data if isinstance(data, Mapping) else {"value": data}).items():
             values = _numbers(given, repr(name), "biufM")
-            about: dict[str, Any] = {}
+            attributes: dict[str, Any] = {}
             if values.dtype.kind == "M":
-                values, about = Timeline.of(values).values, {"units": EPOCH}
+                values, attributes = Timeline.of(values).values, {"units": EPOCH}
             if np.ma.is_masked(given):
-                about["_FillValue"] = np.nan
-            file.create_dataset(str(name), data=values, track_times=False).attrs.update(about)
+                attributes["_FillValue"] = np.nan
+            file.create_dataset(str(name), data=values, track_times=False).attrs.update(attributes)
     return folder / "data.h5"
 
 
@@ -64,7 +64,7 @@ def save_xarray(data: Any, folder: Path) -> Path | None:
 
 
 def _attributes(variable: Any) -> dict[str, Any]:
-    """Those that say what it is. Packing is gone, and so the valid range that may go with it."""
+    """The attributes to save. The valid range is left out, as it may be in packed units."""
     kept = ["standard_name", "axis", "positive", "bounds", "grid_mapping"]
     if variable.dtype.kind not in "MmO":  # for dates, xarray chooses these
         kept += ["units", "calendar"]
@@ -75,8 +75,8 @@ def _copy(variable: Any, name: str, file: Any) -> None:
     for dim, length in variable.sizes.items():
         if dim not in file.dimensions:
             file.createDimension(dim, length)
-    unit = variable.chunks and [max(sides) for sides in variable.chunks]
-    unit = unit or stores.chunks_of(variable) or [1] * variable.ndim
+    dask_chunk = [max(sides) for sides in variable.chunks or ()]
+    unit = dask_chunk or stores.chunks_of(variable) or [1] * variable.ndim
     block = blocks.block_shape(variable.shape, unit, reversed(range(variable.ndim)))
     dtype = variable.dtype.newbyteorder("=")
     target = file.createVariable(name, dtype, variable.dims, chunksizes=block, fill_value=False)

@@ -60,7 +60,9 @@ def usual_range(values: np.ndarray, low: float, high: float) -> tuple[float, flo
     span = top - bottom
     if not span:
         return low, high
-    low, high = low if low >= bottom - span else bottom, high if high <= top + span else top
+    # An extreme is an outlier if it lies more than a whole span beyond the quantiles.
+    low = low if low >= bottom - span else bottom
+    high = high if high <= top + span else top
     return float(low), float(high)
 
 
@@ -99,6 +101,13 @@ def _floor(channel: Channel, values: np.ndarray, low: float, span: float) -> flo
     return 0.0 if by_name or _piles_up(values, 0, span) else None
 
 
+def _bound(given: float | None, default: float | None) -> float | None:
+    """A floor or a ceiling: the user's if there is one, where `False` means no bound."""
+    if given is None:
+        return default
+    return None if given is False else given
+
+
 def forecast_variable(
     channel: Channel, values: np.ndarray, extremes: Sequence[float], options: FieldOptions
 ) -> Variable:
@@ -119,13 +128,12 @@ def forecast_variable(
     mostly_dry = is_rain(channel) and _piles_up(values, 0, high - low)
     skewed = floor == 0 and (mostly_dry or _is_skewed(values))
     knee = None
-    if options.transform.get(name, "log" if skewed and not options.range else "none") == "log":
+    default_transform = "log" if skewed and not options.range else "none"
+    if options.transform.get(name, default_transform) == "log":
         sizes = np.abs(values)
         knee = float(_by_mass(sizes, [0.05])[0]) if sizes.any() else (high - low) / 100
-    floor, ceiling = (
-        None if bound is False else bound
-        for bound in (options.floor.get(name, floor), options.ceiling.get(name, ceiling))
-    )
+    floor = _bound(options.floor.get(name), floor)
+    ceiling = _bound(options.ceiling.get(name), ceiling)
     if floor is not None and ceiling is not None and floor >= ceiling:
         raise UserError(
             f"{name} has the floor {floor:g} and the ceiling {ceiling:g}. "
@@ -171,9 +179,9 @@ def continued(earlier: Variable, chosen: Variable, options: FieldOptions) -> Var
 
 def check_units(variables: Sequence[Variable], means: np.ndarray) -> None:
     """Refuse frames whose means, `[frames, channels]`, are typically far outside their ranges."""
-    for variable, own in zip(variables, means.T, strict=True):
+    for variable, channel_means in zip(variables, means.T, strict=True):
         remedy = "Convert it to the same units, or set data.range to take it in."
-        check_typical_value(own, variable, remedy)
+        check_typical_value(channel_means, variable, remedy)
 
 
 def check_tables(options: FieldOptions, forecast: Sequence[str], others: Sequence[str]) -> None:

@@ -13,7 +13,7 @@ from vpcore_fields import blocks
 from vpcore_fields.scales import is_rain
 from vpcore_fields.stacks import Stack
 
-SMALL = 2**16
+MAX_UNCACHED_VALUES = 2**16
 MARKERS = (
     *(-99, -99.9, -99.99, -999, -999.9, -999.99, -9999, -9999.9, -99999, -999999),
     *(-32767, -32768, 9999, 9999.9, 99999, 999999),
@@ -27,7 +27,7 @@ _SCANS: WeakKeyDictionary[Stack, dict[bool, np.ndarray]] = WeakKeyDictionary()
 
 
 class Summary(NamedTuple):
-    """Of some frames, each `[frames, channels]`. The first three are NaN where all is missing."""
+    """Statistics of frames, each `[frames, channels]`. The first three are NaN for empty frames."""
 
     low: np.ndarray
     high: np.ndarray
@@ -44,6 +44,10 @@ class Summary(NamedTuple):
     def extremes(self) -> np.ndarray:
         """`[channels, 2]`."""
         return np.stack([np.fmin.reduce(self.low), np.fmax.reduce(self.high)], axis=1)
+
+
+MISSING = Summary._fields.index("missing")
+"""Where the share of missing values is on the last axis of a scan."""
 
 
 def scan(stack: Stack, *, centred: bool = False) -> np.ndarray:
@@ -65,9 +69,9 @@ def _scan(stack: Stack, centred: bool) -> np.ndarray:
 
     shape = (*stack.shape[:3], len(Summary._fields))
     # Scanning a small array again costs less than a file in the cache.
-    if math.prod(stack.shape) <= SMALL or not (sources := stack.sources):
+    if math.prod(stack.shape) <= MAX_UNCACHED_VALUES or not stack.sources:
         return np.concatenate([part.ravel() for part in summaries()]).reshape(shape)
-    entry = cache.entry(sources, "scan", stack.key, centred)
+    entry = cache.entry(stack.sources, "scan", stack.key, centred)
     cache.stored(entry, summaries, np.float64, ())
     return np.fromfile(entry, np.float64).reshape(shape)
 
@@ -86,12 +90,13 @@ def _summarise(block: np.ndarray) -> np.ndarray:
 
 def first_missing(stack: Stack, scanned: np.ndarray) -> tuple[int, ...]:
     """The index of a value that is not finite, in the order of the stored axes."""
-    row, time, _ = np.argwhere(scanned[..., 3])[0].tolist()
+    row, time, _ = np.argwhere(scanned[..., MISSING])[0].tolist()
     frame = attrs.evolve(stack.as_stored(), markers=stack.markers)[row, time : time + 1][0]
     index = [stack.rows[row], time, *np.argwhere(~np.isfinite(frame))[0].tolist()]
     if len(stack.first.axes) != len(index):
         return tuple(index)
-    stored = [pair for pair in zip(stack.first.axes, index, strict=True) if pair[0] is not None]
+    pairs = zip(stack.first.axes, index, strict=True)
+    stored = [(axis, place) for axis, place in pairs if axis is not None]
     return tuple(place for _, place in sorted(stored))
 
 
@@ -111,9 +116,10 @@ def stands_apart(value: float, low: float, high: float) -> bool:
 def find_markers(
     stacks: Sequence[Stack], known: tuple[float, ...], ranges: Sequence[tuple[float, float]]
 ) -> tuple[tuple[float, ...], list[float]]:
-    """The `known` markers with those that the values give away, and numbers that may be some.
+    """The `known` markers plus those detected in the values, and the uncertain candidates.
 
-    A number within one of the declared `ranges` is a value.
+    A number within one of the declared `ranges` is a value. Only a channel's extremes are tested,
+    so the search is repeated: masking one marker can uncover the next.
     """
     while True:
         marked = [attrs.evolve(stack, markers=known) for stack in stacks] if known else stacks
@@ -130,6 +136,7 @@ def find_markers(
 def _isolated_extremes(stacks: Sequence[Stack]) -> dict[float, bool]:
     """The extremes that lie apart from the rest of their channel, and if each must be a marker."""
     extremes = Summary.of(map(scan, stacks)).extremes()
+    # `[channels, 2]`, as the extremes are. A negative integer as rain's minimum is a marker.
     rain = np.array([[is_rain(channel), False] for channel in stacks[0].channels])
     negative_rain = rain & (extremes <= -1) & (extremes == extremes.round())
     candidates = is_marker(extremes) | np.isin(extremes, SUSPECTS) | negative_rain

@@ -1,5 +1,6 @@
 """Forecasts and truths in NetCDF or Zarr, paired by variable and valid time for `vpcore score`."""
 
+import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,7 +21,14 @@ from vpcore_fields.stacks import Stack
 from vpcore_fields.timeline import DAY, Timeline
 from vpcore_fields.tracks import common_times, stack_of
 
-CONTEXT_FRAMES, SAMPLED_CLIPS, BLOCKS = 4, 16, 20
+CONTEXT_FRAMES = 4
+"""Frames before a forecast that baselines get, unless there is a longer cycle."""
+MAX_LOOKBACK = 512
+"""Frames before a forecast that are searched for a gap. It also limits the cycle."""
+SAMPLED_CLIPS = 16
+"""The variables' ranges come from at most this many clips."""
+BLOCKS = 20
+"""The truth is cut into about this many stretches, or fewer. See `_blocks`."""
 MAX_UNCACHED_CLIPS = 4
 """For more forecasts than this, the truth is copied into the cache, so each chunk is read once."""
 
@@ -54,7 +62,8 @@ class _Observations:
 
     def __init__(self, fields: list[Field], names: list[str], origin: str, cached: bool) -> None:
         self.series: list[tuple[Grid, Timeline, Stack]] = []
-        for group in joining.choose(fields, names, (), "it")[0]:
+        groups, _ = joining.choose(fields, names, (), "it")
+        for group in groups:
             tracks = group.tracks(names)
             timeline = common_times(tracks)
             stack = attrs.evolve(stack_of(tracks, timeline), flips=group.grid.flips(origin))
@@ -64,18 +73,23 @@ class _Observations:
 
     def find(self, grid: Grid, times: Timeline, name: str) -> _Place:
         """The frames at these times, on this grid."""
-        on_grid = [s for s in self.series if (s[0].size, s[0].digest) == (grid.size, grid.digest)]
+        on_grid = [
+            (timeline, stack)
+            for other, timeline, stack in self.series
+            if (other.size, other.digest) == (grid.size, grid.digest)
+        ]
         if not on_grid:
-            sizes = some(dict.fromkeys(own.size for own, *_ in self.series))
+            sizes = some(dict.fromkeys(other.size for other, *_ in self.series))
             raise UserError(
                 f"its grid, {sizes}, has other coordinates than that of {name}, {grid.size}. "
                 "Put them on one grid."
             )
-        found = [
-            _Place(stack, frames)
-            for _, timeline, stack in on_grid
-            if timeline.calendar == times.calendar and ((frames := timeline.find(times)) >= 0).all()
+        candidates = [
+            _Place(stack, timeline.find(times))
+            for timeline, stack in on_grid
+            if timeline.calendar == times.calendar
         ]
+        found = [place for place in candidates if (place.frames >= 0).all()]
         if len(found) != 1:
             span = f"{times.label(0)} to {times.label(-1)}, as {name} needs"
             problem = "has several sequences" if found else "does not have every time"
@@ -92,7 +106,8 @@ def read_scored(forecast: Any, truth: Any, context: Any = None) -> Scored | None
     clips = _forecasts(forecast, true_fields)
     first = next(iter(clips.values()))
     names = [channel for name in first.names for channel in first.tracks([name])[0].names]
-    origin, cached = "lower" if first.grid.northward else "upper", len(clips) > MAX_UNCACHED_CLIPS
+    origin = "lower" if first.grid.northward else "upper"
+    cached = len(clips) > MAX_UNCACHED_CLIPS
     with at("the truth"):
         observations = _Observations(true_fields, names, origin, cached)
     stacks, places, leads, starts = [], [], set(), []
@@ -106,6 +121,7 @@ def read_scored(forecast: Any, truth: Any, context: Any = None) -> Scored | None
         timeline, reference = places[-1].stack.timeline, group.fields[0].reference_time
         assert timeline is not None
         step = timeline.step if len(timeline) > 1 else times.step
+        # Without a reference time before its first step, a forecast starts one step earlier.
         if reference is None or reference >= times.values[0]:
             reference = times.values[0] - (times.step if len(times) > 1 else step)
         leads.add(tuple(np.rint((times.values - reference) / step).astype(int).tolist()))
@@ -118,8 +134,8 @@ def read_scored(forecast: Any, truth: Any, context: Any = None) -> Scored | None
     signal, before = _signal(places, first.grid, origin), None
     if context is not None:
         with at("the context"):
-            own = _Observations(grid_files.list_fields(context), names, origin, cached)
-            before, cycle = _contexts(own, clips, places, starts)
+            earlier = _Observations(grid_files.list_fields(context), names, origin, cached)
+            before, cycle = _contexts(earlier, clips, places, starts)
         signal = attrs.evolve(signal, cycle=cycle)
     return Scored(
         forecast=_Clips([_reader(stack) for stack in stacks]),
@@ -159,10 +175,11 @@ def _forecasts(source: Any, true_fields: Sequence[Field]) -> dict[str, Group]:
             "Give them the same names, a time axis and a grid."
         )
     clips: dict[str, Group] = {}
-    for own in joining.grouped(
+    by_forecast = joining.grouped(
         shared, lambda f: f.file if f.reference_time is None else f.reference_time
-    ).values():
-        clips |= {group.fields[0].file: group for group in joining.groups_of(own)}
+    )
+    for together in by_forecast.values():
+        clips |= {group.fields[0].file: group for group in joining.groups_of(together)}
     return clips
 
 
@@ -176,13 +193,15 @@ def _check_units(forecast: Stack, truth: Stack, name: str) -> None:
 
 
 def _signal(places: Sequence[_Place], grid: Grid, origin: Any) -> Signal:
-    """With ranges from the truth of some clips."""
+    """The signal to score in, with ranges from the truth of some clips."""
     stack, samples = places[0].stack, []
-    for place in places[:: -(-len(places) // SAMPLED_CLIPS)]:
+    stride = math.ceil(len(places) / SAMPLED_CLIPS)
+    for place in places[::stride]:
         values = place.read().swapaxes(0, 1).reshape(stack.shape[2], -1)
         size = min(values.shape[1], scales.SAMPLED_VALUES // SAMPLED_CLIPS)
-        ends = np.stack([np.fmin.reduce(values, 1), np.fmax.reduce(values, 1)], 1)
-        samples += [values[:, np.random.default_rng(0).choice(values.shape[1], size, False)], ends]
+        picked = np.random.default_rng(0).choice(values.shape[1], size, replace=False)
+        extremes = np.stack([np.fmin.reduce(values, 1), np.fmax.reduce(values, 1)], 1)
+        samples += [values[:, picked], extremes]
     variables = tuple(
         scales.forecast_variable(
             channel, values, (np.fmin.reduce(values), np.fmax.reduce(values)), FieldOptions()
@@ -207,21 +226,21 @@ def _contexts(
     starts: Sequence[float],
 ) -> tuple[list[_Place], int | None]:
     """The frames up to each reference time, and the cycle if they can all hold a whole one."""
-    lasts, room = [], []
+    lasts, gapless_lengths = [], []
     for (name, group), truth, start in zip(clips.items(), truths, starts, strict=True):
         assert truth.stack.timeline is not None
         now = attrs.evolve(truth.stack.timeline, values=np.array([start]))
         lasts.append(observations.find(group.grid, now, name))
         timeline, stop = lasts[-1].stack.timeline, int(lasts[-1].frames[0]) + 1
         assert timeline is not None
-        recent = timeline.values[max(0, stop - 512) : stop]
-        room.append(len(recent) - int(gaps_in(recent, timeline.step).max(initial=0)))
+        recent = timeline.values[max(0, stop - MAX_LOOKBACK) : stop]
+        gapless_lengths.append(len(recent) - int(gaps_in(recent, timeline.step).max(initial=0)))
     cycle = None
     if timeline and timeline.calendar:
         frames = timeline.length_of("day" if timeline.step < DAY else "year") / timeline.mean_step()
-        if abs(frames - round(frames)) < 0.01 and 1 < round(frames) <= min(room):
+        if abs(frames - round(frames)) < 0.01 and 1 < round(frames) <= min(gapless_lengths):
             cycle = round(frames)
-    length = min(*room, max(CONTEXT_FRAMES, cycle or 0))
+    length = min(*gapless_lengths, max(CONTEXT_FRAMES, cycle or 0))
     return [_Place(stack, np.arange(1 - length, 1) + last) for stack, last in lasts], cycle
 
 

@@ -70,7 +70,7 @@ class Stored:
     part: tuple[Any, ...] = ()
     """Which part of the array of that name `values` is, if not all."""
     version: str = ""
-    """Of a Zarr array's chunks, once it is `mapped`."""
+    """A digest of a Zarr array's chunk files, which `mapped` sets."""
     packing: Packing = Packing()
     picks: tuple[int, ...] | None = None
     """The channels to read, if not all."""
@@ -130,10 +130,12 @@ class Stored:
         return [self.axes.index(axis) for axis in (stored if fortran else reversed(stored))]
 
     def _is_quick(self) -> bool:
-        """Whether it is mapped, and a frame's values are not strewn over more than a block."""
+        """Whether it is memory-mapped, and one frame spans at most a block of the file."""
         if not isinstance(self.values, cache.Mapped):
             return False
         order = self._fastest_first()
+        # Drop the slowest axes while they are rows (0), time (1) or of length 1. The axes that
+        # remain make up the stretch of the file over which one frame is spread.
         while order and (order[-1] < 2 or self._lengths[order[-1]] == 1):
             order.pop()
         extent = math.prod(self._lengths[place] for place in order)
@@ -174,6 +176,7 @@ class Series:
     def read(self, rows: slice, times: slice, area: Box = ()) -> np.ndarray:
         """As `Stored.read`."""
         places = self.places[times]
+        # Each run of frames from the same piece takes one read.
         bounds = [0, *(np.flatnonzero(np.diff(places[:, 0])) + 1).tolist(), len(places)]
         parts = []
         for start, stop in pairwise(bounds):
@@ -191,7 +194,7 @@ class Stack:
     series: Sequence[Series]
     channels: tuple[Channel, ...]
     rows: range = range(1)
-    """Those of the arrays that it takes."""
+    """The rows of the arrays that belong to it."""
     timeline: Timeline | None = None
     flips: tuple[int, ...] = ()
     """Axes of the grid, -2 or -1, that are read backwards."""
@@ -200,7 +203,7 @@ class Stack:
     size: tuple[int, int] | None = None
     """What grids are resized to."""
     padded: tuple[int, int] | None = None
-    """What smaller grids are filled up to, with missing values."""
+    """The size that smaller grids are padded to, with missing values."""
     precise: bool = True
     """Whether float64 is resized in that type. Runs of format 1 did it in float32."""
 
@@ -222,7 +225,7 @@ class Stack:
 
     @cached_property
     def dtype(self) -> np.dtype:
-        """Of its values, before resizing and padding."""
+        """The type of its values, before resizing and padding."""
         empties = [
             piece.packing.unpack(np.zeros(0, piece.values.dtype))
             for series in self.series
@@ -270,11 +273,12 @@ class Stack:
             return values
         if self.size:
             return _within(resized(values, self.size, self.precise), area)
-        room = [(0, new - old) for new, old in zip(self.shape, self.stored_shape, strict=True)]
+        padding = [(0, new - old) for new, old in zip(self.shape, self.stored_shape, strict=True)]
         floats = values.astype(np.result_type(values.dtype, np.float32))
-        return _within(np.pad(floats, room, constant_values=np.nan), area)
+        return _within(np.pad(floats, padding, constant_values=np.nan), area)
 
     def _unflipped(self, area: Box) -> Box:
+        """Where an area of the flipped grid lies in the stored one."""
         return tuple(
             slice(length - span.stop, length - span.start) if axis in self.flips else span
             for axis, span, length in zip((-2, -1), area, self.shape[-2:], strict=False)

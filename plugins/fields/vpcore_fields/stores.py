@@ -133,16 +133,20 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def valid_range(variable: "xarray.Variable") -> tuple[float, float] | None:
-    """By CF, values outside it are missing. xarray leaves that to its user."""
-    about, encoding = variable.attrs, variable.encoding
-    limits = np.ravel(about.get("valid_range", ())).tolist()
-    limits = limits or [about.get("valid_min", -np.inf), about.get("valid_max", np.inf)]
-    given = [about[key] for key in ("valid_range", "valid_min", "valid_max") if key in about]
+    """The valid range, unpacked. Values outside it are missing, but xarray does not mask them."""
+    attributes, encoding = variable.attrs, variable.encoding
+    limits = np.ravel(attributes.get("valid_range", ())).tolist()
+    limits = limits or [attributes.get("valid_min", -np.inf), attributes.get("valid_max", np.inf)]
+    given = [
+        attributes[key] for key in ("valid_range", "valid_min", "valid_max") if key in attributes
+    ]
     if not given or len(limits) != 2 or np.asarray(given[0]).dtype.kind not in "iuf":
         return None
     low, high = np.ravel(limits).astype(float)
     stored = np.dtype(encoding.get("dtype", variable.dtype))
     if stored.kind in "iu" and np.asarray(given[0]).dtype.kind in "iu":
+        # Integer limits are in packed units. Unpack them as xarray does the values, each half a
+        # step wider so that rounding cannot exclude the limit itself.
         if encoding.get("_Unsigned") == "true" and high < 0:
             high += 2 ** (8 * stored.itemsize)
         ends = np.array([low - 0.5, high + 0.5]) * encoding.get("scale_factor", 1)

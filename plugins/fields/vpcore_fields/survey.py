@@ -47,7 +47,7 @@ def time_lines(recordings: Sequence[Recording], stream: str, signal: Signal) -> 
     if len(names) == 1:
         lines.append(f"time step: {next(iter(names))}")
     else:
-        steps = "; ".join(f"{step} in {some(own, 3)}" for step, own in names.items())
+        steps = "; ".join(f"{step} in {some(files, 3)}" for step, files in names.items())
         lines.append(f"time steps differ between files, and each counts as one frame: {steps}")
     gaps = [
         f"{timeline.label(frame - 1)} to {timeline.label(frame)}"
@@ -104,7 +104,7 @@ def input_lines(streams: Mapping[str, Signal]) -> list[str]:
 def range_notes(
     variables: Sequence[Variable], extremes: np.ndarray, declared: Sequence[bool]
 ) -> list[str]:
-    """On values that lie outside a `declared` range, or that any range dwarfs."""
+    """Notes on values outside a `declared` range, or that span a tiny part of any range."""
     notes = []
     for variable, (lowest, highest), is_declared in zip(variables, extremes, declared, strict=True):
         low, high = variable.range
@@ -118,7 +118,7 @@ def range_notes(
 
 
 def suspect_note(value: float) -> str:
-    """On a number that may mark missing values."""
+    """A note on a number that may mark missing values."""
     return (
         f"{value:g} lies apart from all other values. If it marks missing ones, "
         f"add --set data.missing={value:g}."

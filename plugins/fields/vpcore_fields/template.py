@@ -36,12 +36,12 @@ class Output:
 class Template:
     """A forecast file without its times and values."""
 
-    frame: "xarray.Dataset"
+    coordinates: "xarray.Dataset"
     """Coordinates, their bounds, and the projection."""
     dims: tuple[str, ...]
     outputs: list[Output]
-    grid: Grid | None
-    """Of the source."""
+    grid: Grid
+    """The source's grid."""
     flips: tuple[int, ...]
     """The axes that were reversed for the model."""
 
@@ -67,46 +67,49 @@ def template_of(
             layout = cf.Layout(data)
             axes, variable = layout.axes(field.key), layout.variables[field.key]
             dims = dims or axes.grid
-            about = {key: text for key in KEPT_ATTRIBUTES if (text := cf.text(variable, key))}
+            attributes = {key: text for key in KEPT_ATTRIBUTES if (text := cf.text(variable, key))}
             if not field.standard_name:
-                about.pop("standard_name", None)
+                attributes.pop("standard_name", None)
             levels = tuple(dim for dim in axes.levels if data.sizes[dim] > 1)
-            whole = sorted(track.names) == sorted(field.channels)
-            own = _coordinates(layout, {*dims, *(levels if whole else ())})
+            has_all_levels = sorted(track.names) == sorted(field.channels)
+            track_coords = _coordinates(layout, {*dims, *(levels if has_all_levels else ())})
             clash = any(
-                not np.array_equal(coordinates[dim].values, own[dim].values)
-                for dim in own.keys() & coordinates.keys() & set(levels)
+                not np.array_equal(coordinates[dim].values, track_coords[dim].values)
+                for dim in track_coords.keys() & coordinates.keys() & set(levels)
             )
-            if whole and not clash and all(dim in own for dim in levels):
+            # A variable keeps its level axes only if all levels are forecast, and no other
+            # variable has other values on those axes. Otherwise each channel is a variable.
+            if has_all_levels and not clash and all(dim in track_coords for dim in levels):
                 ordered = tuple(channels[track.names.index(name)] for name in field.channels)
-                outputs.append(Output(field.name, ordered, about, levels))
+                outputs.append(Output(field.name, ordered, attributes, levels))
             else:
                 pairs = zip(track.names, channels, strict=True)
-                outputs += [Output(name, (channel,), about) for name, channel in pairs]
-            coordinates = own | coordinates
-            wanted = [cf.text(x, "bounds") for x in own.values()] + about.get(
-                "grid_mapping", ""
-            ).split()
+                outputs += [Output(name, (channel,), attributes) for name, channel in pairs]
+            coordinates = track_coords | coordinates
+            wanted = [cf.text(coordinate, "bounds") for coordinate in track_coords.values()]
+            wanted += attributes.get("grid_mapping", "").split()
             for name in layout.helpers & {word.rstrip(":") for word in wanted}:
                 helpers.setdefault(name, _detached(layout.variables[name]))
-    frame = xarray.Dataset(helpers, {k: v for k, v in coordinates.items() if k not in helpers})
-    if size and tracks[0].fields[0].grid and size != tracks[0].fields[0].grid.size:
-        frame = _resized(frame, dict(zip(dims, size, strict=True)))
-    return Template(frame, dims, outputs, tracks[0].fields[0].grid, flips)
+    dataset = xarray.Dataset(helpers, {k: v for k, v in coordinates.items() if k not in helpers})
+    grid = tracks[0].fields[0].grid
+    assert grid is not None  # only variables on a grid are forecast
+    if size and size != grid.size:
+        dataset = _resized(dataset, dict(zip(dims, size, strict=True)))
+    return Template(dataset, dims, outputs, grid, flips)
 
 
 def _detached(variable: "xarray.Variable") -> "xarray.Variable":
     """In memory, and free of how the source stored it."""
     import xarray
 
-    about = dict(variable.attrs)
+    attributes = dict(variable.attrs)
     if bounds := cf.text(variable, "bounds"):
-        about["bounds"] = bounds
-    return xarray.Variable(variable.dims, variable.values, about, {"_FillValue": None})
+        attributes["bounds"] = bounds
+    return xarray.Variable(variable.dims, variable.values, attributes, {"_FillValue": None})
 
 
 def _coordinates(layout: cf.Layout, dims: set[str]) -> dict[str, "xarray.Variable"]:
-    """Those along these dimensions, and those of one value, such as a height; none of time."""
+    """The coordinates along these dimensions, and scalar ones such as a height; none of time."""
     found = {}
     for name, variable in layout.variables.items():
         is_position = cf.is_latitude(name, variable) or cf.is_longitude(name, variable)
@@ -122,17 +125,17 @@ def _coordinates(layout: cf.Layout, dims: set[str]) -> dict[str, "xarray.Variabl
     return found
 
 
-def _resized(frame: "xarray.Dataset", sizes: dict[str, int]) -> "xarray.Dataset":
+def _resized(data: "xarray.Dataset", sizes: dict[str, int]) -> "xarray.Dataset":
     """With the mean position of each new cell. Bounds are dropped."""
     import xarray
 
     coordinates = {}
-    for name, variable in frame.coords.variables.items():
+    for name, variable in data.coords.variables.items():
         coordinates[name] = variable
         if variable.dims and set(variable.dims) <= sizes.keys():
             shape = [sizes[str(dim)] for dim in variable.dims]
             values = resized(np.atleast_2d(variable.values.astype(float)), (1, *shape)[-2:])
-            about = {key: value for key, value in variable.attrs.items() if key != "bounds"}
-            coordinates[name] = xarray.Variable(variable.dims, values.reshape(shape), about)
-    helpers = {k: v.variable for k, v in frame.data_vars.items() if not sizes.keys() & set(v.dims)}
+            attributes = {key: value for key, value in variable.attrs.items() if key != "bounds"}
+            coordinates[name] = xarray.Variable(variable.dims, values.reshape(shape), attributes)
+    helpers = {k: v.variable for k, v in data.data_vars.items() if not sizes.keys() & set(v.dims)}
     return xarray.Dataset(helpers, coordinates)

@@ -81,7 +81,8 @@ class Timeline:
             return self.step
         year = self.length_of("year")
         if monthly := self._months():
-            return usual_step(monthly[0]) * year / 12
+            months, _ = monthly
+            return usual_step(months) * year / 12
         count = round(year / self.step)
         return year / count if count >= 12 and period in (None, count) else self.step
 
@@ -130,19 +131,19 @@ class Timeline:
         monthly = self._months()
         if monthly is None:
             return attrs.evolve(self, values=self.values[-1] + frames * self.step)
-        months, weight = monthly
+        months, fraction = monthly
         future = months[-1] + frames * int(usual_step(months))
-        offset = self.values[-1] - self._within(months[-1:], weight)
-        return attrs.evolve(self, values=self._within(future, weight) + offset)
+        offset = self.values[-1] - self._time_in_month(months[-1:], fraction)
+        return attrs.evolve(self, values=self._time_in_month(future, fraction) + offset)
 
     def months_later(self, months: np.ndarray) -> np.ndarray:
         """The seconds of the times that are so many months, or parts of one, after the first."""
         date = self._calendar_dates()[0]
         first, whole = date.year * 12 + date.month - 1, np.floor(months).astype(int)
-        offset = self.values[0] - self._within(np.array([first]), 0)
-        return self._within(first + whole, months - whole) + offset
+        offset = self.values[0] - self._time_in_month(np.array([first]), 0)
+        return self._time_in_month(first + whole, months - whole) + offset
 
-    def _within(self, months: np.ndarray, weight: float | np.ndarray) -> np.ndarray:
+    def _time_in_month(self, months: np.ndarray, fraction: float | np.ndarray) -> np.ndarray:
         """The time at the start (0), middle (0.5) or end (1) of months counted from the year 0."""
         import cftime
 
@@ -153,23 +154,26 @@ class Timeline:
             ]
             return np.asarray(cftime.date2num(dates, EPOCH, self.calendar), np.float64)
 
-        return (1 - weight) * starts(months) + weight * starts(months + 1)
+        return (1 - fraction) * starts(months) + fraction * starts(months + 1)
 
     def _months(self) -> tuple[np.ndarray, float] | None:
-        """If the step is whole months: each frame's month, and the point of it that times keep."""
+        """If the step is whole months: each frame's month, and how far into it the times lie."""
         if not self.calendar or not self.step >= 28 * DAY:
             return None
         months = np.array([date.year * 12 + date.month - 1 for date in self._calendar_dates()])
-        spread, weight = min(
-            (np.ptp(self.values - self._within(months, weight)), weight) for weight in (0, 0.5, 1)
+        # Of a month's start, middle and end, take the one that the times follow most closely.
+        spread, fraction = min(
+            (np.ptp(self.values - self._time_in_month(months, fraction)), fraction)
+            for fraction in (0, 0.5, 1)
         )
+        # An even step, such as 30 days, counts as months only if it matches them exactly.
         evenly_spaced = np.ptp(np.diff(self.values)) == 0
         if spread > (0 if evenly_spaced else 2 * DAY) or not np.diff(months).all():
             return None
-        return months, weight
+        return months, fraction
 
     def length_of(self, cycle: Cycle) -> float:
-        """In seconds; of a year, the mean in this calendar."""
+        """A cycle's length in seconds. A year has its mean length in this calendar."""
         return DAY if cycle == "day" else DAY * DAYS_A_YEAR.get(self.calendar or "", 365.2425)
 
     def fractions(self, cycle: Cycle) -> np.ndarray:

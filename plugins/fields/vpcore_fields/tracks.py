@@ -54,7 +54,7 @@ class Track:
         return self.fields[self.places[self.find(timeline[:1])[0], 0]]
 
     def series(self, frames: np.ndarray) -> Series:
-        """These frames."""
+        """These frames, as a series that reads only the files that hold them."""
         used, pieces = np.unique(self.places[frames, 0], return_inverse=True)
         stored = []
         for field in (self.fields[index] for index in used):
@@ -64,7 +64,7 @@ class Track:
 
     @property
     def channels(self) -> tuple[Channel, ...]:
-        """With their units."""
+        """Its channels, with their units."""
         first = self.fields[0]
         return tuple(Channel(name, first.units, first.standard_name) for name in self.names)
 
@@ -76,7 +76,8 @@ def common_times(tracks: Sequence[Track], actions: Sequence[Track] = ()) -> Time
         timeline = timeline[track.find(timeline) >= 0]
     for track in actions:
         found = track.find(timeline) >= 0
-        timeline = timeline[found | (np.arange(len(found)) == len(found) - 1)]
+        is_last = np.arange(len(found)) == len(found) - 1
+        timeline = timeline[found | is_last]
     if not len(timeline):
         spans = (
             f"{t.fields[0].name} from {t.timeline.label(0)} to {t.timeline.label(-1)}"
@@ -94,6 +95,7 @@ def events(track: Track, timeline: Timeline) -> Iterator[Timeline]:
     pieces = track.places[track.find(timeline), 0]
     bounds = [0, *(np.flatnonzero(np.diff(pieces)) + 1).tolist(), len(timeline)]
     start = 0
+    # Each file's frames are `first:middle`, and those of the next file `middle:last`.
     for (first, middle), (_, last) in pairwise(pairwise(bounds)):
         before, after = timeline.values[first:middle], timeline.values[middle:last]
         if min(len(before), len(after)) < 3:

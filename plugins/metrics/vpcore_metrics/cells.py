@@ -16,7 +16,7 @@ class CellMetric(Metric):
 
 
 def difference(forecast: Tensor, target: Tensor, signal: Signal) -> Tensor:
-    """Finite even where the target is missing, so that gradients are too."""
+    """Forecast less target. It stays finite where the target is missing, and so do gradients."""
     return forecast - (target.nan_to_num() if signal.missing else target)
 
 

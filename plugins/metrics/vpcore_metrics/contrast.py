@@ -36,7 +36,7 @@ class ContrastError(Metric):
         return Score(mean, (total > 0).to(mean.dtype))
 
     def contrast(self, frames: Tensor, known: Tensor | None = None) -> Tensor:
-        """Of each block. Only differences between two known pixels count."""
+        """The contrast of each block. Only differences between two known pixels count."""
         down, right = frames.diff(dim=3), frames.diff(dim=4)
         if known is not None:
             down = torch.where(known[..., 1:, :] & known[..., :-1, :], down, 0)

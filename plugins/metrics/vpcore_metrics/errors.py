@@ -60,10 +60,9 @@ class Rmse(Mse):
 
     def score(self, forecast: Tensor, target: Tensor) -> Score:
         mse, weight = super().score(forecast, target)
-        return Score(
-            mse.clamp(min=1e-20 * min(1, self.signal.peak**2) + torch.finfo(mse.dtype).tiny).sqrt(),
-            weight,
-        )
+        # The floor keeps the root's gradient finite where the error is 0.
+        floor = 1e-20 * min(1, self.signal.peak**2) + torch.finfo(mse.dtype).tiny
+        return Score(mse.clamp(min=floor).sqrt(), weight)
 
 
 class MseBlurred(CellMetric):
@@ -83,7 +82,7 @@ class MseBlurred(CellMetric):
         def blur(length: int) -> Tensor:
             steps = torch.arange(length, device=forecast.device, dtype=forecast.dtype)
             offsets = (steps[:, None] - steps).abs() / self.options.sigma
-            # Tails that are not cut off reach denormal numbers, on which a CPU crawls.
+            # Tails that are not cut off reach denormal numbers, which are slow on a CPU.
             return torch.where(offsets <= 3, -0.5 * offsets.square(), -torch.inf).softmax(-1)
 
         errors = difference(forecast, target, self.signal)

@@ -43,13 +43,14 @@ class Frechet(PooledMetric):
         return _moments(self.features(target).cpu().double(), "truth")
 
     def update(self, forecast: Tensor, target: dict[str, Tensor]) -> dict[str, Tensor]:
-        own = _moments(self.features(forecast).cpu().double(), "forecast")
-        return {"count": torch.tensor(len(forecast)), **own, **target}
+        moments = _moments(self.features(forecast).cpu().double(), "forecast")
+        return {"count": torch.tensor(len(forecast)), **moments, **target}
 
     def compute(self, state: dict[str, Tensor]) -> float:
         if state["count"] < 2 or not state["forecast_products"].isfinite().all():
             return math.nan
-        (mean, root), (true_mean, true_root) = (_gaussian(state, x) for x in ("forecast", "truth"))
+        mean, root = _gaussian(state, "forecast")
+        true_mean, true_root = _gaussian(state, "truth")
         # The trace of sqrt(A B) is the sum of the singular values of sqrt(A) sqrt(B).
         shared = torch.linalg.svdvals(root @ true_root).sum()
         spread = root.square().sum() + true_root.square().sum() - 2 * shared
@@ -95,10 +96,14 @@ class FrechetResnet18(Frechet):
         try:
             with torch.random.fork_rng(devices=[]):
                 model = timm.create_model(
-                    "resnet18.a1_in1k", True, pretrained_cfg_overlay=overlay, num_classes=0
+                    "resnet18.a1_in1k",
+                    pretrained=True,
+                    pretrained_cfg_overlay=overlay,
+                    num_classes=0,
                 )
         except Exception as error:
-            raise (UserError if options.weights else DownloadError)(
+            error_type = UserError if options.weights else DownloadError
+            raise error_type(
                 f"cannot load {options.weights or 'timm/resnet18.a1_in1k'} ({error}). Name a file "
                 "with --set metric.frechet_resnet18.weights=FILE, or take it off eval.metrics."
             ) from None

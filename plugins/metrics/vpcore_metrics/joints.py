@@ -55,6 +55,7 @@ class _Correct(Metric):
     higher_is_better = True
     differentiable = False
     over_detected: ClassVar[bool]
+    """Whether it divides by the detected joints (precision) or the labelled ones (recall)."""
 
     @property
     def convention(self) -> str:
@@ -65,8 +66,8 @@ class _Correct(Metric):
         distance, labelled = _distances(forecast, target, 2)
         # A frame without any label says nothing about what was detected in it.
         detected = (forecast[..., 2] >= self.options.confidence) & labelled.any(-1, keepdim=True)
-        rows = target[..., 1]
-        height = rows.nan_to_num(-torch.inf).amax(-1) - rows.nan_to_num(torch.inf).amin(-1)
+        y = target[..., 1]
+        height = y.nan_to_num(-torch.inf).amax(-1) - y.nan_to_num(torch.inf).amin(-1)
         height = torch.where(height > 0, height, 1)[..., None]
         close = torch.stack([distance <= share * height for share in self.options.within])
         correct = close.float().mean(0) * (labelled & detected)

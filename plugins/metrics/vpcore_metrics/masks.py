@@ -44,7 +44,6 @@ class Iou(Accuracy):
 
     def score(self, forecast: Tensor, target: Tensor) -> Score:
         classes, labelled = len(self.signal.names), target != UNLABELLED
-        both = _counts(target, forecast == target, classes)
-        return _ratio(
-            both, _counts(target, labelled, classes) + _counts(forecast, labelled, classes) - both
-        )
+        intersection = _counts(target, forecast == target, classes)
+        total = _counts(target, labelled, classes) + _counts(forecast, labelled, classes)
+        return _ratio(intersection, total - intersection)

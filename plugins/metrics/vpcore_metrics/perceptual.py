@@ -42,6 +42,7 @@ class Lpips(Metric):
     name: ClassVar[str] = "lpips"
     net: ClassVar[str] = "alex"
     published: ClassVar[str] = "AlexNet_Weights"
+    """The name of the backbone's weights in `torchvision.models`."""
     black: ClassVar[float] = -1.0
     """What black is to the network. White is 1."""
 
@@ -64,10 +65,10 @@ class Lpips(Metric):
         stored = self._backbone(options.weights)
         with warnings.catch_warnings(action="ignore"):  # of torchvision's old `pretrained` argument
             self.model = lpips.LPIPS(net=self.net, pnet_rand=True, verbose=False)
-        own = self.model.net.state_dict()
+        expected = self.model.net.state_dict()
         # The package calls torchvision's "features.3.weight" "slice2.3.weight".
-        found = {name: stored.get(f"features.{name.partition('.')[2]}") for name in own}
-        if any(x is None or x.shape != own[name].shape for name, x in found.items()):
+        found = {name: stored.get(f"features.{name.partition('.')[2]}") for name in expected}
+        if any(x is None or x.shape != expected[name].shape for name, x in found.items()):
             raise UserError(
                 f"{options.weights} does not hold the weights of torchvision's {self.net}"
             )
@@ -81,18 +82,19 @@ class Lpips(Metric):
         try:
             if path is None:
                 with redirect_stdout(sys.stderr), _socket_timeout():
-                    return getattr(
-                        torchvision.models, self.published
-                    ).IMAGENET1K_V1.get_state_dict()
+                    weights = getattr(torchvision.models, self.published).IMAGENET1K_V1
+                    return weights.get_state_dict()
             if path.suffix == ".safetensors":
                 return safetensors.torch.load_file(path)
             return dict(torch.load(path, "cpu", weights_only=True))
         except Exception as error:
-            # torch's own message would advise loading it without the guard.
+            # torch's own message would advise the unsafe `weights_only=False`.
             refused = isinstance(error, pickle.UnpicklingError)
             reason = "it is no file of tensors alone" if refused else error
-            raise (UserError if path else DownloadError)(
-                f"cannot {f'read {path}' if path else 'download its backbone'} ({reason}). "
+            error_type = UserError if path else DownloadError
+            action = f"read {path}" if path else "download its backbone"
+            raise error_type(
+                f"cannot {action} ({reason}). "
                 f"Name a file with --set metric.{self.name}.weights=FILE, "
                 "or take it off eval.metrics."
             ) from None

@@ -9,7 +9,7 @@ from vpcore.bounds import Fraction
 from vpcore.components import EnsembleMetric, PairMetric, Score, masked_mean
 from vpcore_metrics.cells import CellMetric, difference, known_mean, pooled_mean, stacked
 
-FEW = 4
+MAX_PAIRWISE_SAMPLES = 4
 """Up to this many samples, taking every pair is quicker than sorting."""
 SORTED_AT_ONCE = 2**18
 """Elements. On a CPU, pieces of this size stay in its cache."""
@@ -18,7 +18,7 @@ SORTED_AT_ONCE = 2**18
 def _pair_distances(samples: Tensor) -> Tensor:
     """The sum of |x_i - x_j| over all pairs i < j along the first axis."""
     count = len(samples)
-    if count <= FEW:
+    if count <= MAX_PAIRWISE_SAMPLES:
         first, *others = [(samples[i] - samples[j]).abs() for i in range(count) for j in range(i)]
         return sum(others, first)
     # In sorted order, the value at rank i is above i others and below count - 1 - i.

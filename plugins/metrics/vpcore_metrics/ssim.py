@@ -14,6 +14,7 @@ from vpcore_metrics.cells import CellMetric, normalised, weighted_mean
 WINDOW, SIGMA = 11, 1.5
 C1, C2 = 0.01**2, 0.03**2
 TILE = 64
+"""Frames over twice this size are blurred in tiles of this many positions."""
 PIXELS_AT_ONCE = 2**16
 """On a CPU, pieces of this size keep all the intermediate maps in its cache."""
 
@@ -22,8 +23,8 @@ def _band(length: int, like: Tensor) -> Tensor:
     """`[length, length - 10]`: each column is the window at one position."""
     steps = torch.arange(length, device=like.device)
     offset = (steps[:, None] - steps[: length - WINDOW + 1] - WINDOW // 2).to(like.dtype)
-    bell = torch.exp(-0.5 * (offset / SIGMA).square()) * (offset.abs() <= WINDOW // 2)
-    return bell / bell.sum(0)
+    gaussian = torch.exp(-0.5 * (offset / SIGMA).square()) * (offset.abs() <= WINDOW // 2)
+    return gaussian / gaussian.sum(0)
 
 
 def _blur(height: int, width: int, like: Tensor) -> Callable[[Tensor], Tensor]:
@@ -76,17 +77,23 @@ class Ssim(CellMetric):
         blur = _blur(height, width, planes)
         count = max(1, PIXELS_AT_ONCE // (height * width)) if planes.is_cpu else len(planes)
         areas = row_weights(self.signal, planes)
-        even = target.known is None and areas is None
+        unweighted = target.known is None and areas is None
         pieces = []
         for x, y in zip(planes.split(count), target.planes.split(count), strict=True):
             # The two variances are only ever added, so one blur serves both.
             moments = torch.stack([x, y, torch.addcmul(x * x, y, y), x * y])
             mean_x, mean_y, squares, product = blur(moments)
-            both, each = mean_x * mean_y, torch.addcmul(mean_x * mean_x, mean_y, mean_y)
+            means_product = mean_x * mean_y
+            means_squared = torch.addcmul(mean_x * mean_x, mean_y, mean_y)
+            # SSIM = (2 mean_x mean_y + C1) (2 covariance + C2)
+            #      / ((mean_x^2 + mean_y^2 + C1) (variance_x + variance_y + C2)).
+            # Both factors of 2 are taken out here, and put back as the 4 below.
             index = (
-                (both + C1 / 2) * (product - both + C2 / 2) / ((each + C1) * (squares - each + C2))
+                (means_product + C1 / 2)
+                * (product - means_product + C2 / 2)
+                / ((means_squared + C1) * (squares - means_squared + C2))
             )
-            pieces.append(index.mean((1, 2)) if even else index)
+            pieces.append(index.mean((1, 2)) if unweighted else index)
         values = 4 * torch.cat(pieces).unflatten(0, forecast.shape[:3])
         if areas is None:
             return masked_mean(values, target.known)

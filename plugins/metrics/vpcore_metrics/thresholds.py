@@ -39,10 +39,10 @@ class ThresholdOptions:
 
 @attrs.frozen
 class _Events:
-    """Of the truth."""
+    """The truth's events, with the mask of known cells and the cells' areas."""
 
-    happened: list[Tensor]
-    """For each threshold."""
+    observed: list[Tensor]
+    """For each threshold, where it is reached. For the FSS, the count in each cell's window."""
     known: Tensor | None
     areas: Tensor | None
 
@@ -86,7 +86,8 @@ class _Thresholded(CellMetric):
         return f"{super().convention} An event is a value{of} of {levels} or more.{several}"
 
     def summarise(self, means: Tensor, weights: Tensor) -> Tensor:
-        counted = slice(None if self.options.threshold is None else 1)
+        # `threshold`, if it is set, is the first level, and alone gives the metric's value.
+        counted = slice(None) if self.options.threshold is None else slice(0, 1)
         return super().summarise(means[..., counted], weights[..., counted])
 
     def events(self, values: Tensor) -> list[Tensor]:
@@ -103,12 +104,15 @@ class _Contingency(_Thresholded):
     """A ratio of two counts of cells."""
 
     @abstractmethod
-    def cells(self, said: Tensor, happened: Tensor) -> tuple[Tensor, Tensor]:
-        """The cells that count above the line, and those that count below it."""
+    def cells(self, predicted: Tensor, observed: Tensor) -> tuple[Tensor, Tensor]:
+        """The cells that count in the numerator, and those that count in the denominator."""
 
     def score(self, forecast: Tensor, target: _Events) -> Score:
-        pairs = zip(self.events(forecast), target.happened, strict=True)
-        return _by_threshold([_ratio(*map(target.mean, self.cells(*pair))) for pair in pairs])
+        scores = []
+        for predicted, observed in zip(self.events(forecast), target.observed, strict=True):
+            numerator, denominator = self.cells(predicted, observed)
+            scores.append(_ratio(target.mean(numerator), target.mean(denominator)))
+        return _by_threshold(scores)
 
 
 def _by_threshold(scores: list[Score]) -> Score:
@@ -126,8 +130,8 @@ class Csi(_Contingency):
 
     higher_is_better = True
 
-    def cells(self, said: Tensor, happened: Tensor) -> tuple[Tensor, Tensor]:
-        return said & happened, said | happened
+    def cells(self, predicted: Tensor, observed: Tensor) -> tuple[Tensor, Tensor]:
+        return predicted & observed, predicted | observed
 
 
 class Pod(_Contingency):
@@ -135,15 +139,15 @@ class Pod(_Contingency):
 
     higher_is_better = True
 
-    def cells(self, said: Tensor, happened: Tensor) -> tuple[Tensor, Tensor]:
-        return said & happened, happened
+    def cells(self, predicted: Tensor, observed: Tensor) -> tuple[Tensor, Tensor]:
+        return predicted & observed, observed
 
 
 class Far(_Contingency):
     """The false alarm ratio, false alarms / (hits + false alarms), pooled over all cells."""
 
-    def cells(self, said: Tensor, happened: Tensor) -> tuple[Tensor, Tensor]:
-        return said & ~happened, said
+    def cells(self, predicted: Tensor, observed: Tensor) -> tuple[Tensor, Tensor]:
+        return predicted & ~observed, predicted
 
 
 class Fss(_Thresholded):
@@ -176,15 +180,18 @@ class Fss(_Thresholded):
 
     def prepare(self, target: Tensor) -> _Events:
         events = super().prepare(target)
-        return attrs.evolve(events, happened=[self.counts(x) for x in events.happened])
+        return attrs.evolve(events, observed=[self.counts(x) for x in events.observed])
 
     def score(self, forecast: Tensor, target: _Events) -> Score:
         scores = []
-        for said, true in zip(self.events(forecast), target.happened, strict=True):
-            ours = self.counts(said if target.known is None else said & target.known)
+        for events, observed in zip(self.events(forecast), target.observed, strict=True):
+            predicted = self.counts(events if target.known is None else events & target.known)
             # 1 - sum((f - o)^2) / sum(f^2 + o^2) is sum(2 f o) / sum(f^2 + o^2).
-            sides = 2 * ours * true, torch.addcmul(ours * ours, true, true)
-            scores.append(_ratio(*(weighted_mean(x, None, target.areas) for x in sides)))
+            products = 2 * predicted * observed
+            squares = torch.addcmul(predicted * predicted, observed, observed)
+            numerator = weighted_mean(products, None, target.areas)
+            denominator = weighted_mean(squares, None, target.areas)
+            scores.append(_ratio(numerator, denominator))
         return _by_threshold(scores)
 
 
@@ -192,6 +199,8 @@ class Brier(_Thresholded, EnsembleMetric):
     """The squared error of the share of samples that have an event, pooled over all cells."""
 
     def score_ensemble(self, samples: Tensor, target: _Events) -> Score:
-        pairs = zip(self.events(samples), target.happened, strict=True)
-        errors = [said.sum(0, dtype=torch.float32) / len(said) - x.float() for said, x in pairs]
+        errors = [
+            predicted.sum(0, dtype=torch.float32) / len(predicted) - observed.float()
+            for predicted, observed in zip(self.events(samples), target.observed, strict=True)
+        ]
         return _by_threshold([target.mean(error * error) for error in errors])

@@ -58,8 +58,10 @@ class Advection(FromContext):
     def _extrapolated(self, start: Tensor, flow: Tensor, floor: float | None) -> Tensor:
         """`[batch, time, height, width]`, from one frame and its flow in pixels a context step."""
         spacing = self.task.context[-1] - self.task.context[-2]
-        size, origin = start.shape[-2:], torch.zeros_like(flow)
-        wanted, steps = [time // spacing for time in self.task.times], []
+        wanted = [time // spacing for time in self.task.times]
+        size = start.shape[-2:]
+        origin = torch.zeros_like(flow)  # the offset from each cell to where its parcel started
+        steps = []
         for step in range(1, wanted[-1] + 1):
             # The midpoint rule, for where the parcel was one step earlier.
             midpoint = origin - sample(flow, origin, size=size) / 2

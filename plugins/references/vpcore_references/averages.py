@@ -32,6 +32,7 @@ def training_mean(data: TrainingData, task: Task) -> Tensor:
 
 
 def _sums(values: Tensor, signal: Signal) -> Tensor:
+    """Of each element: the count of each class, or the total and the count of known values."""
     if signal.kind == "labels":
         return torch.stack([(values == label).sum(0) for label in range(len(signal.names))])
     return torch.stack([values.nansum(0).double(), (~values.isnan()).sum(0)])

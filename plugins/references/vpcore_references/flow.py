@@ -77,9 +77,10 @@ def _standardised(frames: Tensor, known: Tensor, floor: float | None) -> Tensor:
 
 
 def _window(length: int, sigma: float, like: Tensor) -> Tensor:
+    """`[length, length]`: the matrix of a Gaussian blur along one axis."""
     steps = torch.arange(length, device=like.device, dtype=like.dtype)
     offsets = (steps[:, None] - steps).abs() / sigma
-    # Tails that are not cut off reach denormal numbers, on which a CPU crawls.
+    # Tails that are not cut off reach denormal numbers, which are slow on a CPU.
     return torch.where(offsets <= 3, -0.5 * offsets.square(), -torch.inf).softmax(-1)
 
 
@@ -97,8 +98,10 @@ def _refined(level: Tensor, flow: Tensor, sigma: float) -> Tensor:
     products = [dx * dx, dx * dy, dy * dy, dx * moved, dy * moved]
     sums = torch.stack([product.sum(1) for product in products], dim=1)
     rows, columns = _window(flow.shape[-2], sigma, flow), _window(flow.shape[-1], sigma, flow).T
+    # The window's means give each cell its normal equations, [[xx, xy], [xy, yy]] flow = [xt, yt].
     xx, xy, yy, xt, yt = (rows @ sums @ columns).unbind(1)
     u, v = (rows @ flow @ columns).unbind(1)
+    # Damping pulls the solution towards the blurred flow so far, (u, v).
     damping = DAMPING * (xx + yy).mean((1, 2), keepdim=True) + 1e-6
     xx, yy, xt, yt = xx + damping, yy + damping, xt + damping * u, yt + damping * v
     determinant = xx * yy - xy * xy
