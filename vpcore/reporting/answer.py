@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from vpcore.reporting.scoreboard import Cell, Contest, Measure, is_level, measures, ranked
+from vpcore.reporting.scoreboard import Cell, Contest, Measure, is_tied, measures, ranked
 from vpcore.reporting.tables import best_cell
 
 Tone = Literal["better", "tie", "worse", "none"]
@@ -40,21 +40,9 @@ def answer(contest: Contest, *, named: bool) -> Answer:
         return Answer("none", "There is no verdict.", [f"No score that ranks {why}."], {})
     winner, baseline = models[0], _best_baseline(contest, measure)
     tone = _tone(winner, baseline)
-    verdicts: dict[Tone, list[str]] = {}
-    for other in ranking:
-        ours, theirs = best_cell(winner.method, other), _best_baseline(contest, other)
-        own = _tone(ours, theirs)
-        name = other.name if other.head == measure.head else f"{other.name} ({other.head})"
-        if theirs and own != "none":
-            is_unproven = own != "tie" and is_level(ours, theirs)
-            verdicts.setdefault(own, []).append(f"probably {name}" if is_unproven else name)
+    verdicts = _verdicts(contest, winner, ranking)
     details = [_numbers(winner, baseline, tone)]
-    if baseline is None:
-        against = f"{measure.name} is {_value(winner)}, and no baseline has this score"
-    else:
-        against = f"{measure.name} is {_gap(winner, baseline)} the best baseline, "
-        against += baseline.method.label
-        against += ", within the noise" if tone == "tie" else ""
+    against = _against_baseline(winner, baseline, tone)
     if len(models) > 1:
         headline = _headline_of_several(models, tone, against)
         details.append(_runner_up(models[0], models[1]))
@@ -69,6 +57,28 @@ def answer(contest: Contest, *, named: bool) -> Answer:
     return Answer(tone, headline, details, verdicts if len(ranking) > 1 else {})
 
 
+def _verdicts(contest: Contest, winner: Cell, ranking: list[Measure]) -> dict[Tone, list[str]]:
+    """The names of all ranked scores, by how the winner stands to the best baseline on each."""
+    verdicts: dict[Tone, list[str]] = {}
+    for measure in ranking:
+        ours, theirs = best_cell(winner.method, measure), _best_baseline(contest, measure)
+        tone = _tone(ours, theirs)
+        same_head = measure.head == winner.measure.head
+        name = measure.name if same_head else f"{measure.name} ({measure.head})"
+        if theirs and tone != "none":
+            is_unproven = tone != "tie" and is_tied(ours, theirs)
+            verdicts.setdefault(tone, []).append(f"probably {name}" if is_unproven else name)
+    return verdicts
+
+
+def _against_baseline(winner: Cell, baseline: Cell | None, tone: Tone) -> str:
+    name = winner.measure.name
+    if baseline is None:
+        return f"{name} is {_value(winner)}, and no baseline has this score"
+    noise = ", within the noise" if tone == "tie" else ""
+    return f"{name} is {_gap(winner, baseline)} the best baseline, {baseline.method.label}{noise}"
+
+
 def _best_baseline(contest: Contest, measure: Measure) -> Cell | None:
     return next(iter(ranked([best_cell(x, measure) for x in contest.baselines])), None)
 
@@ -80,7 +90,7 @@ def _tone(model: Cell, baseline: Cell | None) -> Tone:
     if not other_seeds and (stored := model.measure.entry(first["comparisons"])):
         verdict: Tone = stored["verdict"]  # as `vpcore eval` has printed it
         return verdict
-    if is_level(model, baseline):
+    if is_tied(model, baseline):
         return "tie"
     return "better" if ranked([model, baseline])[0] is model else "worse"
 
@@ -89,10 +99,10 @@ def _headline_of_several(models: list[Cell], tone: Tone, against: str) -> str:
     name = _name(models[0])
     if tone in ("tie", "worse"):
         return f"No run beats every baseline. {name} comes closest: {against}."
-    level = [_name(cell) for cell in models[1:] if is_level(cell, models[0])]
-    if not level:
+    tied = [_name(cell) for cell in models[1:] if is_tied(cell, models[0])]
+    if not tied:
         return f"{name} is best: {against}."
-    others = level[0] if len(level) == 1 else f"{len(level)} others"
+    others = tied[0] if len(tied) == 1 else f"{len(tied)} others"
     return f"{name} leads, within the noise of {others}: {against}."
 
 
@@ -101,7 +111,7 @@ def _runner_up(first: Cell, second: Cell) -> str:
         True: "which is within the noise",
         False: "which is beyond the noise",
         None: "which could not be tested against the noise",
-    }[is_level(first, second)]
+    }[is_tied(first, second)]
     gap = _gap(first, second)
     return f"Its {first.measure.name} is {gap} the next run, {_name(second)}, {noise}."
 
@@ -111,10 +121,11 @@ def _numbers(model: Cell, baseline: Cell | None, tone: Tone) -> str:
     pooled = model.statistic == "ensemble_mean"
     who = f"The mean of its {result['samples']} samples" if pooled else "It"
     theirs = f" against {_value(baseline)} for {baseline.method.label}" if baseline else ""
-    level, doubt = is_level(model, baseline) if baseline else False, ""
-    if level is None:
+    within_noise = is_tied(model, baseline) if baseline else False
+    doubt = ""
+    if within_noise is None:
         doubt = " That could not be tested against the noise."
-    elif level and tone != "tie":
+    elif within_noise and tone != "tie":
         doubt = (
             " The gap is there in each recording or block of time, but they are too few to be sure."
         )
@@ -142,8 +153,11 @@ def _gap(first: Cell, second: Cell) -> str:
         return f"{abs(ours - theirs):.2g} {first.measure.units}".rstrip() + f" {side}"
     ratio = ours / theirs
     if ratio >= 3:
-        return f"{ratio:,.{1 if ratio < 10 else 0}f} times that of"
+        decimals = 1 if ratio < 10 else 0
+        return f"{ratio:,.{decimals}f} times that of"
     percent = 100 * abs(ratio - 1)
     if percent < 0.1:
         return f"under 0.1% {side}"
-    return f"{percent:.{0 if 10 <= percent < 99 or percent >= 100 else 1}f}% {side}"
+    # From 99 to 100 a decimal is kept, so that 99.6% does not read as 100%.
+    decimals = 0 if 10 <= percent < 99 or percent >= 100 else 1
+    return f"{percent:.{decimals}f}% {side}"

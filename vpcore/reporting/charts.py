@@ -9,20 +9,14 @@ import numpy as np
 from vpcore.media.lead_times import step_length
 from vpcore.reporting.plots import Chart, Line, plot
 from vpcore.reporting.protocols import frame_rate
-from vpcore.reporting.scoreboard import (
-    Contest,
-    Measure,
-    Method,
-    Statistic,
-    is_ensemble,
-    measures,
-)
+from vpcore.reporting.scoreboard import Contest, Measure, Method, Statistic, measures
 from vpcore.reporting.tables import best_cell
 from vpcore.reporting.variants import Variant
 from vpcore.scoring import Result
+from vpcore.scoring.entries import statistic_key
+from vpcore.scoring.tables import is_ensemble
 
-MAX_CHARTS = (6, 3)
-"""Of the first head, and of each other."""
+MAX_FIRST_HEAD_CHARTS, MAX_OTHER_HEAD_CHARTS = 6, 3
 MAX_CHART_POINTS = 1200
 """Over all lines of a training curve."""
 
@@ -37,8 +31,10 @@ def horizon_charts(contest: Contest, *, named: bool) -> Iterator[Chart]:
     first_head = next(iter(contest.results[0]["scores"]))
     candidates = [*measures(contest.results), *variables]
     for measure in sorted(candidates, key=lambda measure: measure.higher_is_better is None):
-        has_room = counts[measure.head] < MAX_CHARTS[0 if measure.head == first_head else 1]
-        if has_room and (chart := _horizon_chart(contest, measure, named=named)):
+        limit = MAX_FIRST_HEAD_CHARTS if measure.head == first_head else MAX_OTHER_HEAD_CHARTS
+        if counts[measure.head] >= limit:
+            continue
+        if chart := _horizon_chart(contest, measure, named=named):
             counts[measure.head] += 1
             yield chart
 
@@ -49,14 +45,14 @@ def _horizon_chart(contest: Contest, measure: Measure, *, named: bool) -> Chart 
     lines = []
     for model in contest.models:
         colour = model.variant.index if model.variant else None
-        statistics: list[Statistic] = ["mean", "ensemble_mean"]
         if not is_ensemble(model.results[0]) or not _steps(model, measure, "ensemble_mean"):
             lines.append(Line(model.label if named else "model", x, _steps(model, measure), colour))
             continue
         titles = {"mean": "one sample", "ensemble_mean": f"mean of {model.results[0]['samples']}"}
-        for dash, statistic in enumerate(
-            [best_cell(model, measure).statistic] if named else statistics
-        ):
+        statistics: list[Statistic] = ["mean", "ensemble_mean"]
+        if named:  # beside other variants, each has only its better line
+            statistics = [best_cell(model, measure).statistic]
+        for dash, statistic in enumerate(statistics):
             label = f"{model.label}, {titles[statistic]}" if named else titles[statistic]
             lines.append(Line(label, x, _steps(model, measure, statistic), colour, dash))
     for dash, baseline in enumerate(contest.baselines):
@@ -72,7 +68,7 @@ def _horizon_chart(contest: Contest, measure: Measure, *, named: bool) -> Chart 
 
 def _steps(method: Method, measure: Measure, statistic: Statistic = "mean") -> list[float]:
     """The score at each step, averaged over seeds; empty if there is none."""
-    key = "per_step" if statistic == "mean" else f"{statistic}_per_step"
+    key = statistic_key(statistic, "per_step")
     seeds = [entry.get(key) for entry in method.entries(measure)]
     return np.array(seeds, float).mean(0).tolist() if all(seeds) else []
 
@@ -89,8 +85,9 @@ def training_charts(variants: Sequence[Variant]) -> tuple[list[Chart], list[Char
     terms: dict[str, Curves] = defaultdict(_no_curves)
     loss = _no_curves()
     for variant in variants:
-        colour, several = variant.index, len(variants) > 1
-        prefix, name = (f"{variant.label}, ", variant.label) if several else ("", "model")
+        colour = variant.index
+        prefix = f"{variant.label}, " if len(variants) > 1 else ""
+        name = variant.label if len(variants) > 1 else "model"
         for row in (row for member in variant.members for row in member.run.log.rows()):
             step = row["step"]
             if "loss" in row:
@@ -110,7 +107,8 @@ def training_charts(variants: Sequence[Variant]) -> tuple[list[Chart], list[Char
         units, goal = (measure.units, measure.goal) if measure else ("", "")
         title = f"{head}: validation {metric}" if len(scores) > 1 else f"validation {metric}"
         main.append(_curve_chart(title, curves, "minutes of training", units, goal))
-    main += [_curve_chart("loss", loss, "step", "", "lower is better")] if loss else []
+    if loss:
+        main.append(_curve_chart("loss", loss, "step", "", "lower is better"))
     parts = [_curve_chart(term, curves, "step", "", "") for term, curves in terms.items()]
     return [chart for chart in main if chart], [chart for chart in parts if chart]
 
@@ -135,13 +133,15 @@ def latent_charts(variants: Sequence[Variant]) -> Iterator[Chart]:
     lines: dict[tuple[str, str], list[Line]] = defaultdict(list)
     for variant in variants:
         prefix = f"{variant.label}, " if len(variants) > 1 else ""
-        for result in variant.results[:1]:
-            for latent, curves in result["latents"].items():
-                x, x_label = _lead_times(result, next(iter(result["times"])), curves["times"])
-                lines[latent, x_label] += [
-                    Line(prefix + side, x, curves[f"{side}_variance"], variant.index, dash)
-                    for dash, side in enumerate(("prior", "posterior"))
-                ]
+        if not variant.results:
+            continue
+        result = variant.results[0]
+        for latent, curves in result["latents"].items():
+            x, x_label = _lead_times(result, next(iter(result["times"])), curves["times"])
+            lines[latent, x_label] += [
+                Line(prefix + side, x, curves[f"{side}_variance"], variant.index, dash)
+                for dash, side in enumerate(("prior", "posterior"))
+            ]
     for (latent, x_label), found in lines.items():
         if chart := plot(latent, found, x_label, units="mean variance"):
             yield chart

@@ -29,16 +29,20 @@ def lay_out(summary: dict[str, Any]) -> Diagram:
     """Each node goes one row below the lowest one that it reads."""
     labels = {name: ("stream", ("data", text)) for name, text in summary["streams"].items()}
     for node in summary["nodes"]:
-        clock = f", every {node['period']}" if node.get("period", 1) > 1 else ""
+        period = f", every {node['period']}" if node.get("period", 1) > 1 else ""
         kind = "stage" if node["kind"] == "head" and not node["target"] else node["kind"]
         shape = "x".join(map(str, node.get("shape") or ()))
-        labels[node["name"]] = (kind, (node["use"], shape + clock))
-    links = [link for link in _links(summary["nodes"]) if link[0] in labels and link[1] in labels]
+        labels[node["name"]] = (kind, (node["use"], shape + period))
+    links = [
+        (start, end, style)
+        for start, end, style in _links(summary["nodes"])
+        if start in labels and end in labels
+    ]
     depth = dict.fromkeys(labels, 0)
     for _ in labels:  # no path is longer than this
         for start, end, _style in links:
             depth[end] = max(depth[end], depth[start] + 1)
-    linked = [name for name in depth if any(name in link[:2] for link in links)]
+    linked = [name for name in depth if any(name in (start, end) for start, end, _ in links)]
     rows = [
         [name for name in linked if depth[name] == row] for row in range(max(depth.values()) + 1)
     ]

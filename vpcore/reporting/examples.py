@@ -1,7 +1,8 @@
 """A few clips with the truth and a run's forecasts, as arrays."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 import attrs
@@ -28,7 +29,11 @@ from vpcore.spec import Overrides
 CLIPS = 3
 SHOWN_SAMPLES = 3
 DEFAULT_SAMPLES = 8
-"""Behind the mean, where the scores are those of a single sample."""
+"""How many samples the mean is taken over, if the run was scored with a single one."""
+MAX_STEPS = 40
+"""Of a longer context or forecast, only every few steps are shown."""
+MAIN, SHOWN, EXTRA = 0, 1, 2
+"""A track's rank: the one to show if only one is, those to show at first, and the rest."""
 
 
 class Track(NamedTuple):
@@ -38,7 +43,7 @@ class Track(NamedTuple):
     values: np.ndarray
     """`[steps, *shape]`."""
     rank: int
-    """0 for the one to show if only one is, 1 for those to show at first, and 2 for the rest."""
+    """`MAIN`, `SHOWN` or `EXTRA`."""
 
 
 @attrs.frozen(eq=False)
@@ -67,6 +72,15 @@ class Example:
     frames: np.ndarray
     """The first input stream, from the first context frame on, to lay masks and points over."""
     frames_signal: Signal
+
+
+def thinned(times: Collection[int]) -> list[int]:
+    """At most `MAX_STEPS` of the context and as many of the future, with the last of each."""
+    kept: list[int] = []
+    for part in ([t for t in times if t <= 0], [t for t in times if t > 0]):
+        stride = max(1, math.ceil(len(part) / MAX_STEPS))
+        kept += reversed(part[::-stride])  # counted back from the last step
+    return kept
 
 
 def forecast_examples(run: Run, result: Result | None, overrides: Overrides) -> Iterator[Example]:
@@ -111,6 +125,13 @@ def forecast_examples(run: Run, result: Result | None, overrides: Overrides) -> 
         )
 
 
+class _Ranking(NamedTuple):
+    """The metric that picks the best and the worst sample."""
+
+    name: str
+    metric: Metric
+
+
 @attrs.frozen
 class _Sampler:
     graph: Graph
@@ -141,7 +162,7 @@ class _Sampler:
         if topology.latents:
             for future in self._futures(batch, noise, 1, posterior=True):
                 for head, own in tracks.items():
-                    own.append(Track("posterior (saw the future)", _array(future[head]), 2))
+                    own.append(Track("posterior (saw the future)", _array(future[head]), EXTRA))
 
         reach = np.inf if batch.lengths is None else int(batch.lengths[0]) - topology.context
         heads = []
@@ -169,24 +190,26 @@ class _Sampler:
         rows = cpu_capacity(self.batch_size, size, 1).rows
         return sample_forecasts(self.graph, self.hardware, batch, request, noise, samples, rows)
 
-    def _ranking(self, head: str) -> tuple[str, Metric] | None:
+    def _ranking(self, head: str) -> _Ranking | None:
         """The metric that picks the best sample, where the scores have a best of N."""
         if self.scored_samples == 1 or not self.graph.stochastic:
             return None
-        metrics = self.metrics[head].items()
-        ranking = (x for x in metrics if x[1].scores_one_sample and x[1].direction is not None)
-        return next(ranking, None)
+        for name, metric in self.metrics[head].items():
+            if metric.scores_one_sample and metric.direction is not None:
+                return _Ranking(name, metric)
+        return None
 
 
 class _Ensemble:
     """Keeps the first samples of one clip, their mean, and the best and the worst so far."""
 
-    def __init__(self, signal: Signal, ranking: tuple[str, Metric] | None, truth: Tensor) -> None:
+    def __init__(self, signal: Signal, ranking: _Ranking | None, truth: Tensor) -> None:
         self.signal, self.ranking = signal, ranking
-        self.target = ranking[1].prepare(truth) if ranking else None
+        self.target = ranking.metric.prepare(truth) if ranking else None
         self.first: list[Tensor] = []
         self.mean: RunningMean | None = None
         self.extremes: list[tuple[float, Tensor]] = []
+        """The best and the worst sample, each after its score, signed so that lower is better."""
 
     def add(self, sample: Tensor) -> None:
         self.first = [*self.first, sample][:SHOWN_SAMPLES]
@@ -195,7 +218,7 @@ class _Ensemble:
         else:
             self.mean.add(sample)
         if self.ranking:
-            metric = self.ranking[1]
+            metric = self.ranking.metric
             sums = weighted_sums(metric.score(sample, self.target)).sum(2)
             score = float(summarised(metric, sums)[0])
             candidates = [*self.extremes, (-score if metric.higher_is_better else score, sample)]
@@ -203,20 +226,24 @@ class _Ensemble:
 
     def tracks(self) -> list[Track]:
         if self.mean is None or self.mean.count == 1:
-            return [Track("forecast", _array(self.first[0]), 0)]
+            return [Track("forecast", _array(self.first[0]), MAIN)]
         count = self.mean.count
-        tracks = [Track(f"sample {i + 1}", _array(x), i) for i, x in enumerate(self.first)]
-        tracks.append(Track(f"mean of {count}", _array(self.mean.value()), 1))
+        # The first sample is `MAIN`, the second `SHOWN`, and any other `EXTRA`.
+        tracks = [
+            Track(f"sample {i + 1}", _array(x), min(i, EXTRA)) for i, x in enumerate(self.first)
+        ]
+        tracks.append(Track(f"mean of {count}", _array(self.mean.value()), SHOWN))
         if self.ranking:
             for word, (_, sample) in zip(("best", "worst"), self.extremes, strict=True):
-                tracks.append(Track(f"{word} of {count} by {self.ranking[0]}", _array(sample), 2))
+                caption = f"{word} of {count} by {self.ranking.name}"
+                tracks.append(Track(caption, _array(sample), EXTRA))
         return sorted(tracks, key=lambda track: track.rank)
 
 
 def _staged(
     signal: Signal, truth: np.ndarray, context: int, tracks: list[Track]
 ) -> tuple[np.ndarray, list[Track]]:
-    """Poses, all seen from the side of the context's stride."""
+    """The true and forecast poses, all turned so that the context is seen from the side."""
     futures = [truth[context:], *(track.values for track in tracks)]
     past, (future, *others) = poses.staged(signal, truth[:context], futures)
     staged = [track._replace(values=x) for track, x in zip(tracks, others, strict=True)]

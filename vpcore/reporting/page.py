@@ -38,6 +38,7 @@ _COLOURS = [
     "#7a9a1f",
 ]
 """Each can be told from the others, on white and on the dark theme's background."""
+_GRADIENT_STEPS = 27
 
 
 def render_page(
@@ -92,7 +93,8 @@ def _glossary(results: Sequence[Result]) -> dict[str, str]:
     terms: dict[str, str] = {}
     for result in results:
         for conventions in result["protocol"]["conventions"].values():
-            terms = terms | {name: x for name, x in conventions.items() if name not in terms}
+            for name, text in conventions.items():
+                terms.setdefault(name, text)
     for result in results:
         about = result["baseline_about"]
         terms |= {f"{title(name)} (baseline)": text for name, text in about.items() if text}
@@ -132,11 +134,13 @@ def _colour(index: int | None) -> str:
         return "var(--quiet)"
     if index < len(_COLOURS):
         return _COLOURS[index]
+    # Steps of the golden ratio keep any number of further hues apart.
     red, green, blue = colorsys.hls_to_rgb(index * 0.618 % 1, 0.4 + index % 3 / 10, 0.55)
     return f"#{round(255 * red):02x}{round(255 * green):02x}{round(255 * blue):02x}"
 
 
 def _gradient(scale: ColourScale) -> str:
     last = len(scale.palette) - 1
-    stops = (scale.palette[round(last * part / 27)].tobytes().hex() for part in range(28))
+    indices = (round(last * step / _GRADIENT_STEPS) for step in range(_GRADIENT_STEPS + 1))
+    stops = (scale.palette[index].tobytes().hex() for index in indices)
     return f"linear-gradient(to right, #{', #'.join(stops)})"

@@ -11,7 +11,7 @@ from PIL import Image
 
 from vpcore.media.lead_times import lead_time
 from vpcore.media.pictures import Panel, fitting_zoom, panels
-from vpcore.reporting.examples import CLIPS, Example, HeadExample, Track
+from vpcore.reporting.examples import CLIPS, MAIN, SHOWN, Example, HeadExample, Track, thinned
 from vpcore.reporting.variants import Member, Variant
 
 PAGE_BYTES = 6_000_000
@@ -19,8 +19,6 @@ PAGE_BYTES = 6_000_000
 PAGE_PIXELS = 60_000_000
 """And the most pixels that they have, which a browser holds in memory."""
 MIN_SIDE, MAX_SIDE = 48, 320
-MAX_STEPS = 40
-"""Of a longer context or forecast, only every few steps are shown."""
 MAX_SHEET_SIDE = 16_000
 """WebP's limit."""
 FIRST_STRIPS = 4
@@ -87,7 +85,7 @@ class Players:
         player.runs.append(member.name)
         steps = sum(
             len(panels(head.signal))
-            * (len(_thinned(head.truth)) + len(self._shown(head)) * len(_thinned(head.times)))
+            * (len(thinned(head.truth)) + len(self._shown(head)) * len(thinned(head.times)))
             for head in example.heads
         )
         share = 1 / (CLIPS * self.run_count * steps)
@@ -96,23 +94,23 @@ class Players:
                 renderer = _Renderer(example, panel, share)
                 place = (head.name, panel.channel, str(head.signal))
                 strip = player.strips.get(place)
-                if strip is None or not set(_thinned(head.truth)) <= set(strip.truth.times):
+                if strip is None or not set(thinned(head.truth)) <= set(strip.truth.times):
                     truth = renderer.tile("truth", head.truth, None, "", is_extra=False)
                     forecasts = strip.forecasts if strip else []
                     strip = Strip(panel.title(head.name), panel, truth, forecasts)
                     player.strips[place] = strip
                 for track in self._shown(head):
                     values = dict(zip(head.times, track.values, strict=True))
-                    is_extra = track.rank > (1 if self.run_count == 1 else 0)
+                    is_extra = track.rank > (SHOWN if self.run_count == 1 else MAIN)
                     tile = renderer.tile(track.caption, values, variant, member.name, is_extra)
                     strip.forecasts.append(tile)
-            for time in (*_thinned(head.truth), *_thinned(head.times)):
+            for time in (*thinned(head.truth), *thinned(head.times)):
                 player.labels[time] = lead_time(time, example.fps, example.stride)
 
     def _shown(self, head: HeadExample) -> list[Track]:
         if self.run_count == 1:
             return head.tracks
-        last_rank = 1 if self.run_count <= RUNS_WITH_SAMPLES else 0
+        last_rank = SHOWN if self.run_count <= RUNS_WITH_SAMPLES else MAIN
         return [track for track in head.tracks if track.rank <= last_rank]
 
 
@@ -121,7 +119,7 @@ class _Renderer:
     example: Example
     panel: Panel
     share: float
-    """Of the page's bytes and pixels, for each step."""
+    """The fraction of the page's bytes and pixels that one step may take."""
 
     def tile(
         self,
@@ -131,12 +129,13 @@ class _Renderer:
         run: str,
         is_extra: bool,
     ) -> Tile:
-        times = _thinned(values)
+        times = thinned(values)
         images = [self._image(values[time], time) for time in times]
         size, max_bytes = images[0].size, PAGE_BYTES * self.share * len(images)
         columns = min(len(images), max(1, round(math.sqrt(len(images) * size[1] / size[0]))))
-        while len(data := _encoded(_packed(images, columns, size), max_bytes)) > max_bytes:
-            if max(size) <= MIN_SIDE:
+        while True:  # shrink the pictures until the sheet fits its bytes
+            data = _encoded(_packed(images, columns, size), max_bytes)
+            if len(data) <= max_bytes or max(size) <= MIN_SIDE:
                 break
             size = (math.ceil(0.7 * size[0]), math.ceil(0.7 * size[1]))
         uri = f"data:image/webp;base64,{base64.b64encode(data).decode()}"
@@ -159,14 +158,6 @@ class _Renderer:
         return image
 
 
-def _thinned(times: Sequence[int] | Mapping[int, object]) -> list[int]:
-    """At most `MAX_STEPS` of the context and as many of the future, with the last of each."""
-    kept = []
-    for part in ([t for t in times if t <= 0], [t for t in times if t > 0]):
-        kept += part[:: -max(1, math.ceil(len(part) / MAX_STEPS))][::-1]
-    return kept
-
-
 def _packed(images: Sequence[Image.Image], columns: int, size: tuple[int, int]) -> Image.Image:
     """The images at one size, row by row."""
     width, height = size
@@ -178,9 +169,10 @@ def _packed(images: Sequence[Image.Image], columns: int, size: tuple[int, int]) 
 
 def _encoded(sheet: Image.Image, max_bytes: float) -> bytes:
     """As WebP: exact if that fits, and otherwise in the best quality that does, or the last."""
-    for quality in (None, 90, 70):
+    # For a lossless WebP, Pillow's `quality` is the effort of the compression.
+    for lossless, quality in ((True, 25), (False, 90), (False, 70)):
         file = io.BytesIO()
-        sheet.save(file, "WEBP", lossless=quality is None, quality=quality or 25, method=2)
+        sheet.save(file, "WEBP", lossless=lossless, quality=quality, method=2)
         if file.tell() <= max_bytes:
             break
     return file.getvalue()

@@ -82,8 +82,9 @@ def plot(
         path, points, pen_down = "", [], False
         for x, y in zip(x_data, y_data, strict=True):
             if math.isfinite(y):
-                points.append((place_x(x), place_y(y), _words(x), _words(y)))
-                path += f"{'L' if pen_down else 'M'}{points[-1][0]} {points[-1][1]}"
+                left, top = place_x(x), place_y(y)
+                points.append((left, top, _value_label(x), _value_label(y)))
+                path += f"{'L' if pen_down else 'M'}{left} {top}"
             pen_down = math.isfinite(y)
         if points:
             curves.append(Curve(line, path, points))
@@ -92,8 +93,8 @@ def plot(
         subtitle,
         x_label,
         ", ".join(filter(None, [units, "log scale" if is_log else ""])),
-        [(place_x(x), _tick(x)) for x in x_values if x_range[0] <= x <= x_range[1]],
-        [(place_y(y), _tick(y)) for y in y_values],
+        [(place_x(x), _tick_label(x)) for x in x_values if x_range[0] <= x <= x_range[1]],
+        [(place_y(y), _tick_label(y)) for y in y_values],
         curves,
     )
 
@@ -120,21 +121,22 @@ def _log_ticks(low: float, high: float) -> list[float]:
     """Three to seven round values that enclose the range."""
     first, last = math.floor(math.log10(low)), math.ceil(math.log10(high))
     if last - first > 3:
-        hop = math.ceil((last - first) / 5)
-        return [10.0 ** min(power, 308) for power in range(first, last + hop, hop)]
+        step = math.ceil((last - first) / 5)
+        # 1e308 is the largest power of ten that a float holds.
+        return [10.0 ** min(power, 308) for power in range(first, last + step, step)]
     values = [digit * 10.0**power for power in range(first, last + 1) for digit in (1, 3)]
     start = max(value for value in values if value <= low * 1.000001)
     end = min(value for value in values if value >= high / 1.000001)
     return [value for value in values if start <= value <= end]
 
 
-def _tick(value: float) -> str:
-    plain = f"{value + 0:,.10g}"
+def _tick_label(value: float) -> str:
+    plain = f"{value + 0:,.10g}"  # adding 0 turns -0.0 into 0.0
     scientific = np.format_float_scientific(value, precision=3, trim="-", exp_digits=1)
     if len(plain) > 7 and math.isclose(float(scientific), value):
         return scientific.replace("+", "")
     return plain
 
 
-def _words(value: float) -> str:
+def _value_label(value: float) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}"

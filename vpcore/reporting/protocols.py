@@ -38,8 +38,8 @@ def _same_truth(first: Result, second: Result, head: str) -> bool:
     if ours and theirs:
         return bool(ours == theirs)
     # Older results have no fingerprint. The same clips give the first baseline the same scores.
-    for name in [name for name in first["baselines"] if name in second["baselines"]][:1]:
-        ours, theirs = (x["baselines"][name].get(head, {}) for x in (first, second))
+    if shared := [name for name in first["baselines"] if name in second["baselines"]]:
+        ours, theirs = (x["baselines"][shared[0]].get(head, {}) for x in (first, second))
         for metric in ours.keys() & theirs.keys():
             if not isclose(ours[metric]["mean"] or 0, theirs[metric]["mean"] or 0, rel_tol=1e-4):
                 return False
@@ -57,8 +57,9 @@ def differences(results: Mapping[str, Result]) -> Iterator[str]:
     for name, result in results.items():
         protocol = result["protocol"]
         own = {word: protocol[key] for key, word in _FACTS.items()}
-        own |= {"clips": result["clips"]}
-        own |= {"samples": result["samples"]} if protocol["stochastic"] else {}
+        own["clips"] = result["clips"]
+        if protocol["stochastic"]:
+            own["samples"] = result["samples"]
         own |= {f"shape of {head}": shape for head, shape in protocol["shapes"].items()}
         for fact, value in own.items():
             facts[fact][str(value)].append(name)

@@ -1,4 +1,4 @@
-"""Scores side by side, with the winner of each and those that are level with it."""
+"""Scores side by side, with the winner of each and those that tie with it."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
@@ -8,11 +8,13 @@ import attrs
 from vpcore.reporting.protocols import describe, same_test
 from vpcore.reporting.variants import Variant
 from vpcore.scoring import Result, paired_difference
+from vpcore.scoring.entries import statistic_key
 from vpcore.scoring.intervals import mean_interval
 from vpcore.scoring.tables import number, title
 
 Statistic = Literal["mean", "ensemble_mean", "best"]
-LEVEL, LEVEL_RUN = "≈", "†"
+TIE_SIGN, BEST_RUN_TIE_SIGN = "≈", "†"
+"""They mark a tie with the best score, and with the best run where a baseline is best."""
 
 
 @attrs.frozen
@@ -95,7 +97,7 @@ class Method:
             return Cell(self, measure, statistic, None, None)
         if len(known) > 1:
             return Cell(self, measure, statistic, *mean_interval(known))
-        interval = entries[0].get("ci95" if statistic == "mean" else f"{statistic}_ci95")
+        interval = entries[0].get(statistic_key(statistic, "ci95"))
         return Cell(self, measure, statistic, known[0], interval)
 
 
@@ -110,17 +112,17 @@ class Cell:
     ci95: float | None
     is_best: bool = False
     within_noise: bool | None = None
-    """Whether it is level with the best. None where that was not, or cannot be, tested."""
+    """Whether it ties with the best. None where that was not, or cannot be, tested."""
     is_best_run: bool = False
     """Where a baseline is best: whether it is the best of several runs."""
-    level_with_best_run: bool = False
+    ties_best_run: bool = False
 
     @property
     def signs(self) -> str:
-        """Those of its ties."""
-        return (LEVEL if self.within_noise else "") + (
-            LEVEL_RUN if self.level_with_best_run else ""
-        )
+        """The signs that mark its ties."""
+        with_best = TIE_SIGN if self.within_noise else ""
+        with_best_run = BEST_RUN_TIE_SIGN if self.ties_best_run else ""
+        return with_best + with_best_run
 
     @property
     def text(self) -> str:
@@ -135,7 +137,7 @@ class Cell:
         return f"{self.ci95:.0f}" if 10 <= self.ci95 < 1e6 else f"{self.ci95:.2g}"
 
 
-def is_level(first: Cell, second: Cell) -> bool | None:
+def is_tied(first: Cell, second: Cell) -> bool | None:
     """Whether two scores differ by no more than the noise; None if that cannot be told."""
     if first.value == second.value:
         return True
@@ -172,18 +174,19 @@ def mark_winner(cells: Sequence[Cell]) -> None:
     if len(order) > 1:
         order[0].is_best = True
         for cell in order[1:]:
-            cell.within_noise = is_level(cell, order[0])
+            cell.within_noise = is_tied(cell, order[0])
     runs = [cell for cell in order if not cell.method.is_baseline]
     if len({cell.method for cell in runs}) > 1 and not runs[0].is_best:
         runs[0].is_best_run = True
         for cell in runs[1:]:
-            cell.level_with_best_run = bool(is_level(cell, runs[0]))
+            cell.ties_best_run = bool(is_tied(cell, runs[0]))
 
 
 def measures(results: Sequence[Result], *, parts: bool = False) -> list[Measure]:
     """Each head's metrics; or with `parts`, their scores for each variable and threshold.
 
-    A mean over variables says little unless they share a unit, so else each counts as a metric.
+    A mean over variables says little unless they share a unit. If they do not, each variable is
+    listed as a metric of its own.
     """
     found: list[Measure] = []
     for result in results:
@@ -208,11 +211,6 @@ def _parts(whole: Measure, entry: dict[str, Any]) -> Iterator[Measure]:
         if len(own.get("thresholds", {})) > 1:
             for threshold in own["thresholds"]:
                 yield attrs.evolve(whole, variable=variable, threshold=threshold)
-
-
-def is_ensemble(result: Result) -> bool:
-    """Whether its samples differ, so that their mean and their best are scores of their own."""
-    return bool(result["protocol"]["stochastic"] and result["samples"] > 1)
 
 
 @attrs.frozen(eq=False)

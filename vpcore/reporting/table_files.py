@@ -39,6 +39,7 @@ _LATEX = {
     "æ": r"{\ae}",
     "ł": r"{\l}",
 }
+# By Unicode combining mark, the LaTeX accent command.
 _ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
 
 
@@ -57,7 +58,11 @@ def _grid(
     """The header and the rows as escaped text. `bold` and `italic` are format strings."""
 
     def score(cell: Cell) -> str:
-        text = (bold if cell.is_best else italic if cell.is_best_run else "{}").format(cell.text)
+        text = cell.text
+        if cell.is_best:
+            text = bold.format(text)
+        elif cell.is_best_run:
+            text = italic.format(text)
         interval = f" {escape('±')} {cell.interval}" if cell.interval else ""
         return text + interval + (f" {escape(cell.signs)}" if cell.signs else "")
 
@@ -102,6 +107,7 @@ def _latex_text(text: str) -> str:
         return f"(U+{ord(character):04X})"
 
     text = unicodedata.normalize("NFC", printable(text).replace("\n", " "))
+    # A hyphen inside a word joins with nothing, so it needs no braces.
     return re.sub(r"(?<=\w)\{-\}(?=\w)", "-", "".join(map(escaped, text)))
 
 
@@ -123,8 +129,9 @@ def _tabular(table: Comparison, columns: Sequence[Column]) -> list[str]:
     for index, names in enumerate(zip(*_padded_names(table), strict=True)):
         is_long = max(map(len, names)) > MAX_NAME_WIDTH
         alignment += "p{11em}" if is_long else "l"
-        for row in rows if is_long else ():
-            row[index] = r"\raggedright " + re.sub(r"\S{30,}", _breakable, row[index])
+        if is_long:
+            for row in rows:
+                row[index] = r"\raggedright " + re.sub(r"\S{30,}", _breakable, row[index])
     for index, column in enumerate(columns, len(table.name_titles)):
         if len(column.title) > SCORE_WIDTH:
             stacked = re.sub(r"(?<=,) ", r"\\\\", header[index])
@@ -147,7 +154,9 @@ def as_csv(tables: Sequence[Comparison], notices: Sequence[str]) -> str:
     for table in tables:
         for index in range(len(table.rows)):
             own = dict(zip(table.name_titles, table.names[index], strict=False))
-            names.append(own | ({"scored on": table.contest.description} if tables[1:] else {}))
+            if len(tables) > 1:
+                own["scored on"] = table.contest.description
+            names.append(own)
             scores.append({})
             for column in table.columns:
                 cell, units = column.cells[index], column.measure.units
@@ -177,7 +186,7 @@ def _standing(cell: Cell) -> str:
         "within noise of best": cell.within_noise,
         "worse": cell.within_noise is False,
         "best run": cell.is_best_run,
-        "within noise of best run": cell.level_with_best_run,
+        "within noise of best run": cell.ties_best_run,
     }
     return "; ".join(standing for standing, holds in standings.items() if holds)
 

@@ -7,18 +7,18 @@ from typing import NamedTuple
 import attrs
 
 from vpcore.reporting.scoreboard import (
-    LEVEL,
-    LEVEL_RUN,
+    BEST_RUN_TIE_SIGN,
+    TIE_SIGN,
     Cell,
     Contest,
     Measure,
     Method,
     Statistic,
-    is_ensemble,
     mark_winner,
     measures,
     ranked,
 )
+from vpcore.scoring.tables import interval_unit, is_ensemble
 
 MAX_MAIN_ROWS = 16
 SCORE_WIDTH, MAX_NAME_WIDTH = 17, 24
@@ -64,6 +64,7 @@ class Comparison:
             pooled = [row.cell(measure, "ensemble_mean") for row in rows]
             if any(b.value not in (None, a.value) for a, b in zip(single, pooled, strict=True)):
                 cells = [a if b.value is None else b for a, b in zip(single, pooled, strict=True)]
+                # Copies, since `mark_winner` changes cells and some are in the other column too.
                 copies = [attrs.evolve(cell) for cell in cells]
                 columns.append(Column(measure, "ensemble_mean", f"{title}, ensemble mean", copies))
         for column in columns:
@@ -92,8 +93,8 @@ class Comparison:
 
 def interval_note(contest: Contest) -> str:
     """What ± is."""
-    clips, blocks = contest.results[0]["clips"], contest.results[0]["blocks"]
-    over = "clips" if blocks == clips else f"{blocks:,} recordings or blocks of time"
+    result = contest.results[0]
+    blocks, over = result["blocks"], interval_unit(result)
     if any(len(variant.members) > 1 for variant in contest.variants):
         others = f", and for a single run or a baseline over {over}" if blocks > 1 else ""
         return f"± is the 95% interval over seeds{others}."
@@ -109,24 +110,27 @@ def scale_notes(contest: Contest) -> list[str]:
     return ["Pixels run from 0 (black) to 1 (white)."] if has_pictures else []
 
 
-def marking_notes(contests: Sequence[Sequence[Cell]], line: str) -> Iterator[str]:
-    """What bold and the sign for a tie mean, and where ties could not be tested."""
+def marking_notes(groups: Sequence[Sequence[Cell]], line: str) -> Iterator[str]:
+    """What bold and the sign for a tie mean, and where ties could not be tested.
+
+    Each of `groups` is the cells that compete in one `line`: a `"row"` or a `"column"`.
+    """
     yield f"Bold is the best of a {line}."
     losers = [
         cell
-        for cells in contests
+        for cells in groups
         for cell in ranked(cells)[1:]
         if not cell.measure.threshold and not cell.is_best
     ]
     tested = [cell for cell in losers if cell.within_noise is not None]
     if any(cell.within_noise for cell in tested):
-        yield f"{LEVEL} is within the noise of the best (paired over the same clips, 95%)."
+        yield f"{TIE_SIGN} is within the noise of the best (paired over the same clips, 95%)."
     elif tested and len(tested) == len(losers):
         yield "Each lead is beyond the noise (paired over the same clips, 95%)."
     if any(cell.is_best_run for cell in losers):
-        tied = any(cell.level_with_best_run for cell in losers)
+        tied = any(cell.ties_best_run for cell in losers)
         yield "Where a baseline is best, the best run is in italics" + (
-            f", and {LEVEL_RUN} is within the noise of that." if tied else "."
+            f", and {BEST_RUN_TIE_SIGN} is within the noise of that." if tied else "."
         )
     if len(tested) < len(losers):
         yield (

@@ -33,10 +33,11 @@ def describe_metric(cls: type[Metric], signal: Signal) -> dict[str, Any]:
     def units(own: str) -> str:
         if "{}" not in cls.unit:
             return cls.unit
-        # A power must cover the whole of "mm/h".
-        return (
-            cls.unit.format(own if cls.unit == "{}" or own.isalpha() else f"({own})") if own else ""
-        )
+        if not own:
+            return ""
+        if cls.unit == "{}" or own.isalpha():
+            return cls.unit.format(own)
+        return cls.unit.format(f"({own})")  # a power must cover the whole of "mm/h"
 
     variables = {variable.name: variable.units for variable in signal.variables}
     shared = set(variables.values()) or {"px" if signal.kind == "points" else signal.units}
@@ -50,7 +51,7 @@ def describe_metric(cls: type[Metric], signal: Signal) -> dict[str, Any]:
 
 
 def first_paragraph(cls: type) -> str:
-    """Of a class's documentation, on one line."""
+    """The first paragraph of a class's docstring, on one line."""
     return " ".join((cls.__doc__ or "").strip().partition("\n\n")[0].split())
 
 
@@ -144,15 +145,15 @@ def _identity(scorer: Scorer) -> dict[str, Any]:
 def _sample_notes(scorer: Scorer, samples: int, *, stochastic: bool) -> list[str]:
     if samples > 1 and not stochastic:
         return [f"The model is deterministic, so its {samples} samples are all the same."]
-    together = {
+    ensemble_metrics = {
         name: None
         for own in scorer.metrics.values()
         for name, metric in own.items()
         if isinstance(metric, EnsembleMetric)
     }
-    if samples == 1 and stochastic and together:
+    if samples == 1 and stochastic and ensemble_metrics:
         return [
-            f"One sample shows nothing of the model's spread to {some(together)}. "
+            f"One sample shows nothing of the model's spread to {some(ensemble_metrics)}. "
             "Set eval.samples to 2 or more."
         ]
     return []

@@ -94,7 +94,7 @@ class Schedule:
         return {head: self._expected(batch, head, self.past) for head in self.times}
 
     def phases(self, batch: Batch, device: torch.device) -> Tensor | None:
-        """Of each clip's last context frame."""
+        """Where each clip's last context frame lies in the data's cycle, in frames."""
         if not batch.phases:
             return None
         return (torch.tensor(batch.phases) - self.past[0] * self.stride).to(device)
@@ -123,14 +123,15 @@ class Schedule:
     def _clips(
         self, batch: Batch, indices: range, rows: Mapping[str, list[int]]
     ) -> Iterator[ClipInfo]:
-        graph, digests = self.graph, {}
+        graph = self.graph
+        digests: dict[str, dict[int, bytes]] = {}
         for head, times in self.times.items():
             # The data itself is hashed, so that no device's or model's rounding shows.
             stream = graph.topology.heads[head]
             values = graph.topology.at_times(batch.streams[stream], times)
-            white = units.full_scale(values, graph.streams[stream])
+            scale = units.full_scale(values, graph.streams[stream])
             counted = rows.get(head, range(len(indices)))
-            digests[head] = {row: digest(values[row].float() / white) for row in counted}
+            digests[head] = {row: digest(values[row].float() / scale) for row in counted}
         for row, index in enumerate(indices):
             yield ClipInfo(
                 index,

@@ -26,7 +26,7 @@ METRIC_COPIES = 200
 
 @attrs.frozen(kw_only=True)
 class Capacity:
-    """None of these changes a score."""
+    """Batch sizes and a memory budget for scoring. None of them changes a score."""
 
     clips: int = CPU_ROWS
     """In a batch."""
@@ -46,8 +46,8 @@ def task_bytes(task: Task) -> int:
 
 def cpu_capacity(batch_size: int | None, forecast_bytes: int, samples: int) -> Capacity:
     """For one forecast of one clip that has `forecast_bytes`, with `samples` of it held."""
-    rows = batch_size or _within(CPU_BYTES / forecast_bytes, CPU_ROWS)
-    return Capacity(clips=_within(CPU_BYTES / (forecast_bytes * samples), rows), rows=rows)
+    rows = batch_size or _clamp(CPU_BYTES / forecast_bytes, CPU_ROWS)
+    return Capacity(clips=_clamp(CPU_BYTES / (forecast_bytes * samples), rows), rows=rows)
 
 
 def gpu_capacity(
@@ -56,13 +56,14 @@ def gpu_capacity(
     """Fill the device. `row_bytes` is the model's peak for one forecast; `clips` are to be done."""
     total = torch.cuda.get_device_properties(device).total_memory
     budget = GPU_SHARE * (total - torch.cuda.memory_allocated(device))
-    rows = _within(budget / row_bytes, GPU_ROWS)
-    scored = _within(budget / (METRIC_COPIES * forecast_bytes), GPU_ROWS)
-    clips = _within(budget / (forecast_bytes * samples), min(rows, scored, clips))
+    rows = _clamp(budget / row_bytes, GPU_ROWS)
+    scored = _clamp(budget / (METRIC_COPIES * forecast_bytes), GPU_ROWS)
+    clips = _clamp(budget / (forecast_bytes * samples), min(rows, scored, clips))
     return Capacity(clips=clips, rows=rows, samples=scored // clips, held_bytes=int(budget))
 
 
-def _within(count: float, limit: int) -> int:
+def _clamp(count: float, limit: int) -> int:
+    """`count` rounded down, and kept from 1 to `limit`."""
     return max(1, min(int(count), limit))
 
 

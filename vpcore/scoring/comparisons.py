@@ -27,7 +27,7 @@ class Difference(NamedTuple):
 
 
 class _Side(NamedTuple):
-    """Both have one item for each seed."""
+    """One side of a comparison: for each seed, its score and its jackknife shifts by block."""
 
     values: list[float]
     shifts: list[list[float | None] | None]
@@ -58,7 +58,7 @@ def paired_difference(
         Nothing if the clips differ, their scores were not kept, or a side has no value.
     """
     groups = [[side] if isinstance(side, Mapping) else list(side) for side in (first, second)]
-    identities = [_identity(result, head) for group in groups for result in group]
+    identities = [_clip_identity(result, head) for group in groups for result in group]
     if not all(identity and identity == identities[0] for identity in identities):
         return None
     keys = (head, metric) if variable is None else (head, metric, "variables", variable)
@@ -78,8 +78,8 @@ def _difference(ours: _Side, theirs: _Side) -> Difference:
     return Difference(first - second, interval, abs(first - second) <= noise)
 
 
-def _identity(result: Result, head: str) -> tuple[str, list[int]] | None:
-    """What tells a result's clips, and how they lie in blocks."""
+def _clip_identity(result: Result, head: str) -> tuple[str, list[int]] | None:
+    """The fingerprint of a result's truth, and each clip's block. Paired results share both."""
     fingerprint = result["protocol"].get("fingerprints", {}).get(head)
     per_clip = getattr(result, "per_clip", None)
     if not fingerprint or not per_clip:
@@ -127,6 +127,7 @@ def compare_with_baselines(result: Result) -> dict[str, dict[str, Any]]:
                 if comparison and not path:
                     found[head][name] = comparison
                 elif comparison and (parent := follow(found, keys[:-2])):
+                    # A part's keys end in its kind and name, such as ("variables", "t2m").
                     parent.setdefault(keys[-2], {})[keys[-1]] = comparison
     return found
 
@@ -158,9 +159,8 @@ def _comparison(result: Result, keys: Keys) -> dict[str, Any] | None:
     (ours, our_statistic), (theirs, their_statistic) = model, rivals[baseline]
     difference, reference = _difference(ours, theirs), theirs.values[0]
     verdict = "better" if sign * difference.value > 0 else "worse"
-    if difference.within_noise and not _is_clear(
-        difference.value, _shifts(ours, theirs), reference
-    ):
+    is_clear = _is_clear(difference.value, _shifts(ours, theirs), reference)
+    if difference.within_noise and not is_clear:
         verdict = "tie"
     return {
         "baseline": baseline,

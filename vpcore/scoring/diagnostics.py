@@ -8,16 +8,17 @@ from torch import Tensor
 from vpcore.components import row_weights
 from vpcore.signals import Signal
 
-FAINT = 0.05
+MIN_VARIATION = 0.05
 """A forecast with less than this share of the truth's contrast or motion is blank or frozen."""
-MASS_KEPT = (0.85, 1.15)
+MIN_MASS, MAX_MASS = 0.85, 1.15
+"""Outside these shares of the truth's total, the last step has lost or gained mass."""
 
 
 def diagnostic_sums(sample: Tensor, mean: Tensor, truth: Tensor, signal: Signal) -> Tensor:
     """`[2, 4, variables]`: contrast, motion, last mass and faults, of the forecast and the truth.
 
     The faults of a forecast are its values that are not finite; those of the truth are its
-    negative values, which show that it is no amount.
+    negative values, which show that it is not an amount (as rain is) and so has no mass.
     """
     known = ~truth.isnan()
     by_channel = signal.is_map and len(signal.variables) > 1
@@ -47,16 +48,16 @@ def diagnoses(head: str, signal: Signal, sums: Tensor) -> Iterator[str]:
         if faults:
             yield f"{place}: the forecast is not finite, at {faults:,.0f} values."
             continue
-        if contrast < FAINT * true_contrast:
+        if contrast < MIN_VARIATION * true_contrast:
             share = contrast / true_contrast
             yield f"{place}: the forecast is blank; it has {share:.1%} of the truth's contrast."
-        elif motion < FAINT * true_motion:
+        elif motion < MIN_VARIATION * true_motion:
             share = motion / true_motion
             yield f"{place}: the forecast is frozen; it has {share:.1%} of the truth's motion."
         if signal.kind == "image" and true_mass > 0 and not negatives:
             share = mass / true_mass
             kept = f"its last step has {share:.0%} of the truth's total."
-            if share < MASS_KEPT[0]:
+            if share < MIN_MASS:
                 yield f"{place}: the forecast loses mass; {kept}"
-            elif share > MASS_KEPT[1] and not signal.is_picture:
+            elif share > MAX_MASS and not signal.is_picture:
                 yield f"{place}: the forecast gains mass; {kept}"

@@ -62,23 +62,27 @@ class Ensemble:
     def finish(self, *, varies: bool) -> None:
         """Score what is left. `varies` says that a further sample would have been different."""
         self._score_waiting()
-        together = [
+        ensemble_metrics = [
             (view, view.metric)
             for view in self.views
             if isinstance(view.metric, EnsembleMetric)
             and not (view.metric.needs_two_samples and varies and self.count == 1)
         ]
-        for view, metric in together:
+        for view, metric in ensemble_metrics:
             if isinstance(metric, PairMetric) and self.count == 1:
                 sample = view.select(self.last)
                 self.scores[view] = [metric.score_pair(sample, sample, self.targets.prepared(view))]
+        if not self.store.count:
+            return
+        from_store = [
+            (view, metric) for view, metric in ensemble_metrics if needs_all_samples(view)
+        ]
+        whole = any(not metric.stepwise for _, metric in from_store)
         pieces: dict[View, list[Score]] = defaultdict(list)
-        whole = any(needs_all_samples(view) and not metric.stepwise for view, metric in together)
-        for steps, samples in self.store.pieces(whole=whole) if self.store.count else ():
-            for view, metric in together:
-                if needs_all_samples(view):
-                    target = self.targets.prepared(view, steps=steps)
-                    pieces[view].append(metric.score_ensemble(view.select(samples), target))
+        for steps, samples in self.store.pieces(whole=whole):
+            for view, metric in from_store:
+                target = self.targets.prepared(view, steps=steps)
+                pieces[view].append(metric.score_ensemble(view.select(samples), target))
         self.scores |= {view: [_joined(scores, 1)] for view, scores in pieces.items()}
 
     def sums(self) -> Iterator[tuple[View, Tensor, Tensor | None]]:
@@ -86,11 +90,11 @@ class Ensemble:
         mean = self.mean.value()
         for view, scores in self.scores.items():
             sums = weighted_sums(_joined(scores, 0)).unflatten(1, (-1, len(mean)))
-            of_mean = None
+            mean_sums = None
             if self.count > 1 and view.metric.scores_one_sample:
                 score = view.metric.score(view.select(mean), self.targets.prepared(view))
-                of_mean = weighted_sums(score)
-            yield view, sums, of_mean
+                mean_sums = weighted_sums(score)
+            yield view, sums, mean_sums
 
     def _state(self, view: View, metric: PooledMetric, sample: Tensor) -> State:
         state = metric.update(view.select(sample), self.targets.prepared(view))
@@ -107,6 +111,7 @@ class Ensemble:
                 target = self.targets.prepared(view, len(waiting))
                 self.scores[view].append(view.metric.score(view.select(samples), target))
             elif isinstance(view.metric, PairMetric) and earlier:
+                # Each sample is paired with the one before it. The very first has none.
                 first = view.select(_batched(earlier))
                 second = view.select(samples[-len(first) :])
                 target = self.targets.prepared(view, len(earlier))

@@ -16,18 +16,24 @@ Entry = dict[str, Any]
 STATISTICS = ("mean", "best", "ensemble_mean")
 
 
-def field(statistic: str, name: str) -> str:
+def statistic_key(statistic: str, name: str) -> str:
     """The key of something that each statistic has, such as `ci95` and `best_ci95`."""
     return name if statistic == "mean" else f"{statistic}_{name}"
 
 
 def finite(value: Tensor | float) -> float | None:
-    """As JSON can hold it."""
+    """The value, or None for NaN and infinity, which JSON cannot hold."""
     return float(value) if math.isfinite(value) else None
 
 
-def _short(values: Tensor) -> list[float | None]:
-    return [float(f"{x:.7g}") if math.isfinite(x) else None for x in values.tolist()]
+def _rounded(value: float | None) -> float | None:
+    """To seven digits, which keeps the file of per-clip scores small."""
+    return None if value is None else finite(float(f"{value:.7g}"))
+
+
+def _statistic_fields(statistic: str, value: Tensor, fields: Entry) -> Entry:
+    """A statistic's value and its other fields, under the keys that they have in an entry."""
+    return {statistic: finite(value)} | {statistic_key(statistic, k): v for k, v in fields.items()}
 
 
 class Entries:
@@ -68,8 +74,9 @@ class Entries:
                 continue
             for name, part in keys.items():
                 if found := self.of(part):
-                    entry.setdefault(kind, {})[name] = found[0]
-                    per_clip.setdefault(kind, {})[name] = found[1]
+                    part_entry, part_per_clip = found
+                    entry.setdefault(kind, {})[name] = part_entry
+                    per_clip.setdefault(kind, {})[name] = part_per_clip
         return entry, per_clip
 
     def _pooled(self, key: Key) -> Entry:
@@ -98,6 +105,7 @@ class Entries:
         return entry, per_clip
 
     def _category(self, key: Key, category: str | None) -> tuple[Entry, Entry]:
+        """The entry of one category's clips. `None` is all clips, and gives their scores too."""
         scorer, metric = self.scorer, self.scorer.metric(key)
         statistics = [name for name in STATISTICS if (key, name) in scorer.tallies]
         chosen = torch.tensor([category in (None, *clip.categories) for clip in scorer.clips])
@@ -111,18 +119,17 @@ class Entries:
             usable = all(map(math.isfinite, counted))
             fields = {"ci95": half_width([jackknife_variance(counted)]) if usable else None}
             fields |= self._over_time(key, tally.steps[category])
-            own = {statistic: finite(value)} | {field(statistic, k): v for k, v in fields.items()}
-            entry |= own
+            entry |= _statistic_fields(statistic, value, fields)
             if statistic == "mean":
                 entry |= {"clips": int((sums[1].sum(-1) > 0).sum()), "blocks": len(counted)}
             if statistics == ["mean"] and metric.scores_one_sample:
                 # A single sample is its own best, and its own mean.
-                for same in STATISTICS[1:]:
-                    entry |= {same: own["mean"]} | {field(same, k): v for k, v in fields.items()}
+                for other in ("best", "ensemble_mean"):
+                    entry |= _statistic_fields(other, value, fields)
             if category is None:
                 per_clip[statistic] = {
-                    "values": _short(summarised(metric, sums)),
-                    "shifts": [x and float(f"{x:.7g}") for x in shifts] if usable else None,
+                    "values": [_rounded(x) for x in summarised(metric, sums).tolist()],
+                    "shifts": [_rounded(x) for x in shifts] if usable else None,
                 }
         return entry, per_clip
 
@@ -133,8 +140,10 @@ class Entries:
         total = by_block.sum(1, keepdim=True)
         value = summarised(metric, total)[0]
         shifts = (summarised(metric, total - by_block) - value).tolist()
-        counts = (by_block[1].sum(-1) > 0).tolist()
-        return value, [x if counted else None for x, counted in zip(shifts, counts, strict=True)]
+        has_weight = (by_block[1].sum(-1) > 0).tolist()
+        return value, [
+            x if counted else None for x, counted in zip(shifts, has_weight, strict=True)
+        ]
 
     def _over_time(self, key: Key, steps: Tensor) -> Entry:
         metric = self.scorer.metric(key)

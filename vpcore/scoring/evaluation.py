@@ -21,7 +21,7 @@ from vpcore.scoring.baselines import Baselines
 from vpcore.scoring.batches import Loaded, Schedule, clip_count
 from vpcore.scoring.capacity import Capacity, PeakMemory, cpu_capacity, gpu_capacity, scoring_on
 from vpcore.scoring.latents import latent_curves
-from vpcore.scoring.learning import teach
+from vpcore.scoring.learning import fit_baselines
 from vpcore.scoring.results import Result
 from vpcore.scoring.saving import ForecastFiles, check_outputs, forecast_files, save_per_clip
 from vpcore.scoring.scorer import (
@@ -49,7 +49,10 @@ def open_run_data(run: Run, spec: Spec) -> Dataset:
     run.check_data(spec, dataset)
     for name, signal in run.streams.items():
         now = dataset.streams.get(name)
-        if now and (before := _nature(signal)) != (after := _nature(now)):
+        if now is None:
+            continue
+        before, after = _describe_stream(signal), _describe_stream(now)
+        if before != after:
             raise UserError(
                 f"the stream {name!r} was {before} when {run.path} was built, and is now {after}. "
                 "Build a new run for this data."
@@ -61,7 +64,7 @@ def open_run_data(run: Run, spec: Spec) -> Dataset:
     return dataset
 
 
-def _nature(signal: Signal) -> str:
+def _describe_stream(signal: Signal) -> str:
     """All that must stay as it is, in words. A grid's height and width can change."""
     shape = signal.shape[:-2] if signal.size and not signal.canvas else signal.shape
     names = [*signal.names, *(f"{x.name} {x.units}".strip() for x in signal.variables)]
@@ -108,6 +111,7 @@ class _Model:
         held = self.samples if scorer.holds_samples else 1
         if spec.eval.batch_size or self.hardware.device.type != "cuda":
             return cpu_capacity(spec.eval.batch_size, size, held)
+        # Measure one forecast of one clip, to tell how many fit on the GPU.
         with PeakMemory() as memory:
             first = next(self.schedule.batches(clips, range(1), 1, 0, self.hardware))
             list(attrs.evolve(self, samples=1).forecasts(first, 1, posterior=False))
@@ -137,7 +141,8 @@ def score_run(
     graph = at_size_of(dataset, graph, spec).to(hardware.device)
     horizon = graph.horizon if validation else options.horizon or graph.horizon
     samples = min(options.samples, VALIDATION_SAMPLES) if validation else options.samples
-    samples = 1 if validation and not graph.stochastic else samples
+    if validation and not graph.stochastic:
+        samples = 1
     stride, place = spec.data.options.stride, spec.document.place
     with at(place("eval", "times")):
         schedule = Schedule.of(graph, horizon, stride, () if validation else options.times)
@@ -153,8 +158,9 @@ def score_run(
     clips = Clips(dataset, split, graph.window(horizon))
     count, changed = clip_count(spec, clips), differences(run.spec, spec)
     own_data = not any(key.startswith(("data.", "head.")) for key in changed)
-    keeps = group.is_main_rank and own_data
-    notes = teach(baselines, run, spec, graph, dataset, store=keeps)
+    notes = fit_baselines(
+        baselines, run, spec, graph, dataset, store=group.is_main_rank and own_data
+    )
     baselines.to(hardware.device)
 
     model = _Model(schedule, hardware, samples if graph.stochastic else 1)
@@ -219,10 +225,10 @@ def score_run(
 def _metrics(
     spec: Spec, graph: Graph, group: ProcessGroup, *, validation: bool
 ) -> tuple[Metrics, list[str]]:
-    """Those that every process has, and a note on each whose download has failed."""
-    own: dict[str, str] = {}
-    metrics = make_metrics(spec, graph, validation=validation, offline=own)
-    offline = {name: note for failed in group.gather(own) for name, note in failed.items()}
+    """The metrics that every process could load, and a note on each whose download failed."""
+    failed_here: dict[str, str] = {}
+    metrics = make_metrics(spec, graph, validation=validation, offline=failed_here)
+    offline = {name: note for failed in group.gather(failed_here) for name, note in failed.items()}
     for name, note in offline.items():
         say(note)
         for found in metrics.values():
@@ -244,7 +250,7 @@ def _sources(
     forecasts = model.forecasts(loaded, rows, posterior=False)
     if files:
         files.write_truth(loaded.truth, contexts)
-        forecasts = files.passing(loaded.truth, forecasts)
+        forecasts = files.write_forecasts(loaded.truth, forecasts)
     yield Source(MODEL, forecasts, varies)
     if posterior:
         yield Source(POSTERIOR, model.forecasts(loaded, rows, posterior=True), varies)

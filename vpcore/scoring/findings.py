@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from vpcore.scoring.comparisons import NEGLIGIBLE
-from vpcore.scoring.tables import follow, parts, title
+from vpcore.scoring.tables import follow, parts, path_parts, title
 
 COLLAPSED = 0.01
 """Nats a tick. A posterior this close to its prior tells the predictor nothing."""
@@ -36,10 +36,10 @@ def findings(result: Mapping[str, Any]) -> Iterator[str]:
         for name, entry in scores.items():
             yield from _without_value(head, name, entry)
         yield from _against_baselines(result, head)
-    idle = [name for name, curves in result["latents"].items() if max(curves["kl"]) < COLLAPSED]
-    if idle:
+    collapsed = [name for name, own in result["latents"].items() if max(own["kl"]) < COLLAPSED]
+    if collapsed:
         yield (
-            f"{', '.join(idle)}: the latent has collapsed, to under {COLLAPSED} nats a tick. "
+            f"{', '.join(collapsed)}: the latent has collapsed, to under {COLLAPSED} nats a tick. "
             "That is right where the future is certain; elsewhere, lower train.kl_weight."
         )
 
@@ -52,12 +52,16 @@ def _without_value(head: str, name: str, entry: Mapping[str, Any]) -> Iterator[s
         yield f"{head}: {name} has no value, since {cause}."
 
 
+def _is_negligible(comparison: Comparison) -> bool:
+    return bool(abs(comparison["difference"]) <= NEGLIGIBLE * abs(comparison["theirs"]))
+
+
 def _standing(comparison: Comparison, higher_is_better: bool) -> str:
     if comparison["verdict"] == "worse" and comparison["within_noise"]:
         return "unproven"
     if comparison["verdict"] != "tie":
         return str(comparison["verdict"])
-    if abs(comparison["difference"]) <= NEGLIGIBLE * abs(comparison["theirs"]):
+    if _is_negligible(comparison):
         return "equal"
     return "ahead" if (comparison["difference"] > 0) == higher_is_better else "behind"
 
@@ -74,11 +78,11 @@ def _against_baselines(result: Mapping[str, Any], head: str) -> Iterator[str]:
         for _, path in parts(name, result["scores"][head][name]):
             own = follow(whole, path)
             if not own or "variables" in own or "thresholds" in own:
-                continue  # its parts speak for it
+                continue  # each variable or threshold gets a finding of its own
             standing = _standing(own, result["metrics"][head][name]["higher_is_better"])
             if standing not in STANDINGS:
                 continue
-            part = dict(zip(path[::2], path[1::2], strict=True))
+            part = path_parts(path)
             label = f"{name}>={part['thresholds']}" if "thresholds" in part else name
             figures = f"{_subject(label, own)} {own['model']:.4g} against {own['theirs']:.4g}"
             place = f"{head}, {part['variables']}" if "variables" in part else head
@@ -108,7 +112,7 @@ def _verdict(name: str, comparison: Comparison) -> str:
         )
     subject, baseline = _subject(name, comparison), title(comparison["baseline"])
     figures = f"{comparison['model']:.4g} against {comparison['theirs']:.4g}"
-    if abs(comparison["difference"]) <= NEGLIGIBLE * abs(comparison["theirs"]):
+    if _is_negligible(comparison):
         return f"A tie: {subject} is that of the best baseline, {baseline} ({figures})."
     side = "above" if comparison["difference"] > 0 else "below"
     if comparison["relative"] is not None:

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 Z_95 = 1.959963984540054
 FIRST_T_95 = (12.7062047, 4.3026527, 3.1824463, 2.7764451, 2.5705818, 2.4469119, 2.3646243)
+"""Student's t for 1 to 7 degrees of freedom. A series gives the rest."""
 
 
 class Variance(NamedTuple):
-    """Of an estimate, with the degrees of freedom that it has."""
+    """The variance of an estimate, with its degrees of freedom."""
 
     value: float
     freedom: int
@@ -48,7 +49,7 @@ def mean_variance(values: Sequence[float]) -> Variance | None:
 
 
 def half_width(variances: Iterable[Variance | None]) -> float | None:
-    """Of the interval of a sum of independent errors, by Welch and Satterthwaite."""
+    """Half the 95% interval of a sum of independent errors, by Welch and Satterthwaite."""
     known = [variance for variance in variances if variance]
     if not known:
         return None

@@ -64,7 +64,7 @@ class HeadData:
         return (range(start, min(start + size, count)) for start in range(0, count, size))
 
 
-def teach(
+def fit_baselines(
     baselines: Baselines, run: Run, spec: Spec, graph: Graph, dataset: Dataset, *, store: bool
 ) -> list[str]:
     """Give baselines what they need, from the present training data or else from the run's.
@@ -84,6 +84,7 @@ def teach(
         }
         stored_note, stored = _load(path)
         if fingerprint is None:
+            # No training data: use what was stored, for the heads whose targets are unchanged.
             same = [h for h in signals if stored_note.get("heads", {}).get(h) == signals[h]]
             kept = {head: stored.get(head, {}) for head in same}
             baselines.learnt[name] = _format_1_means(run, graph) | kept
@@ -138,12 +139,13 @@ def _load(path: Path) -> tuple[Mapping[str, Any], Learnt]:
     learnt: Learnt = {}
     for name, values in tensors.items():
         head, _, key = name.partition("/")
-        learnt.setdefault(head, {})[key] = values.clone()  # unmapped, so that the file can go
+        # A copy, since the loaded tensor maps the file, which may be replaced.
+        learnt.setdefault(head, {})[key] = values.clone()
     return note, learnt
 
 
 def _format_1_means(run: Run, graph: Graph) -> Learnt:
-    """Such a run has one tensor for each head. Nothing says which data it came from."""
+    """The mean of each head that a run of format 1 stored, with no note of its data."""
     path = run.path / "means.safetensors"
     means = load_tensors(path) if path.exists() else {}
     return {

@@ -36,7 +36,7 @@ class RunningMean:
         return votes.scatter_(-1, sample[..., None], 1)
 
     def value(self) -> Tensor:
-        """Of those so far."""
+        """The mean, or the majority class, of the samples so far."""
         if self.total is None:
             return self.first
         return self.total.argmax(-1) if self.classes else self.first + self.total / self.count
@@ -62,15 +62,18 @@ class SampleStore:
             return
         with writing(Path(tempfile.gettempdir())):
             self.file = self.file or self.files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            # Time comes first in the file, so that consecutive steps of a sample are one read.
             self.file.write(sample.transpose(0, 1).contiguous().cpu().numpy().data)
 
     def pieces(self, *, whole: bool = False) -> Iterator[tuple[range, Tensor]]:
-        """Consecutive steps, with all samples of them as `[samples, batch, time, ...]`."""
+        """Consecutive steps, with all samples of them as `[samples, batch, time, ...]`.
+
+        A piece has the steps that fit an eighth of the budget, or with `whole` all steps.
+        """
         first = self.held[0]
         steps = first.shape[1]
         step_bytes = first.nbytes // steps
-        length = max(1, self.budget // 8 // (self.count * step_bytes))
-        length = steps if whole else length
+        length = steps if whole else max(1, self.budget // 8 // (self.count * step_bytes))
         for start in range(0, steps, length):
             chosen = range(start, min(start + length, steps))
             parts = [sample[:, start : chosen.stop] for sample in self.held]
@@ -79,6 +82,7 @@ class SampleStore:
                 continue
             piece = first.new_empty(self.count, *parts[0].shape)
             piece[: len(parts)] = torch.stack(parts)
+            # The other samples come from the file, each as `[time, batch, ...]`.
             like = parts[0].transpose(0, 1).cpu().numpy()
             for number, row in enumerate(piece[len(parts) :]):
                 self.file.seek(number * first.nbytes + start * step_bytes)

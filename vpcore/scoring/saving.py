@@ -1,6 +1,7 @@
 """Save each clip's scores, and all the forecasts as arrays that `vpcore score` reads."""
 
 import math
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -19,6 +20,7 @@ from vpcore.scoring.tables import per_clip_csv
 from vpcore.signals import UNLABELLED, Signal
 
 FORECASTS, TABLE = "set of forecasts", "table of clips"
+"""What messages call the two outputs."""
 
 
 def check_outputs(
@@ -72,13 +74,14 @@ class ForecastFiles:
         for head, values in truth.values.items():
             if head in truth.rows:
                 blank = UNLABELLED if self.tasks[head].signal.kind == "labels" else math.nan
-                known, values = truth.scored(head, values), values.new_full(values.shape, blank)
+                known = truth.scored(head, values)
+                values = values.new_full(values.shape, blank)
                 values[truth.rows[head]] = known
             self._write(head, "truth", places, self.clips, values)
             self._write(head, "context", places, self.clips, contexts[head])
 
-    def passing(self, truth: Truth, forecasts: Iterable[Forecast]) -> Iterator[Forecast]:
-        """The same samples, which are written as they pass."""
+    def write_forecasts(self, truth: Truth, forecasts: Iterable[Forecast]) -> Iterator[Forecast]:
+        """Write each sample and yield it. Nothing is written until the result is iterated."""
         for sample, forecast in enumerate(forecasts):
             places = [clip.position * self.samples + sample for clip in truth.clips]
             for head, values in forecast.items():
@@ -92,7 +95,8 @@ class ForecastFiles:
         rows = (values.movedim(2, -1) if signal.is_map else values).cpu().numpy()
         with (self.folder / f"{head}-{kind}.npy").open("rb+") as file:
             for place, row in zip(places, rows.astype(_dtype(signal)), strict=True):
-                file.seek((place - count) * row.nbytes, 2)  # the values end the file
+                # The file is a header and then `count` rows, so seek back from its end.
+                file.seek((place - count) * row.nbytes, os.SEEK_END)
                 file.write(row.tobytes())
 
 
@@ -109,7 +113,7 @@ def forecast_files(
     shape: tuple[int, int],
     group: ProcessGroup,
 ) -> Iterator[ForecastFiles | None]:
-    """Files for `shape` clips and samples, which appear in `folder` once all have written them."""
+    """Files for `shape`, `(clips, samples)`. They appear at `place` once all ranks are done."""
     if place is None:
         yield None
         return
@@ -118,5 +122,6 @@ def forecast_files(
         if group.is_main_rank:
             folder = stack.enter_context(output(folder, FORECASTS))
             ForecastFiles(folder, tasks, *shape).create()
+        # Every rank writes into the main rank's draft folder.
         yield ForecastFiles(group.gather(folder)[0], tasks, *shape)
-        group.gather(None)
+        group.gather(None)  # a barrier: the draft is moved only after every rank has written

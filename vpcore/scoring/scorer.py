@@ -99,7 +99,7 @@ def digest(values: Tensor) -> bytes:
 
 @attrs.frozen
 class Truth:
-    """Of one batch."""
+    """The clips of one batch, and what each head should give for them."""
 
     clips: Sequence[ClipInfo]
     values: Mapping[str, Tensor]
@@ -160,7 +160,7 @@ class Scorer:
         targets = {
             head: Targets(truth.scored(head, values))
             for head, values in truth.values.items()
-            if truth.rows.get(head) != []
+            if truth.rows.get(head) != []  # an empty list: no clip of this batch is long enough
         }
         for source in sources:
             with ExitStack() as files:
@@ -175,7 +175,9 @@ class Scorer:
                     if ensemble.count:
                         ensemble.finish(varies=source.varies)
                         rows = truth.rows.get(head, range(len(truth.clips)))
-                        self._count(source.name, head, ensemble, [truth.clips[i] for i in rows])
+                        self._accumulate(
+                            source.name, head, ensemble, [truth.clips[i] for i in rows]
+                        )
 
     def pool(self, group: ProcessGroup) -> None:
         """Replace this process's sums by those of all processes, with the clips in their order."""
@@ -192,18 +194,20 @@ class Scorer:
         self.clips.sort(key=lambda clip: clip.position)
 
     def metric(self, key: Key) -> Metric:
-        """The one behind an entry."""
+        """The metric behind an entry."""
         wanted = key.metric, key.variable
         return next(v.metric for v in self.views[key.head] if (v.name, v.variable) == wanted)
 
-    def _count(self, source: str, head: str, ensemble: Ensemble, clips: list[ClipInfo]) -> None:
+    def _accumulate(
+        self, source: str, head: str, ensemble: Ensemble, clips: list[ClipInfo]
+    ) -> None:
         indices, categories = [clip.position for clip in clips], [clip.categories for clip in clips]
-        for view, sums, of_mean in ensemble.sums():
+        for view, sums, mean_sums in ensemble.sums():
             for threshold, classes in _thresholds(view):
                 key = Key(source, head, view.name, view.variable, threshold)
                 statistics = {"mean": sums[..., classes].mean(1)}
-                if of_mean is not None:
-                    statistics["ensemble_mean"] = of_mean[..., classes]
+                if mean_sums is not None:
+                    statistics["ensemble_mean"] = mean_sums[..., classes]
                     if view.metric.ranked or view.metric.ideal is not None:
                         statistics["best"] = best_samples(view.metric, sums[..., classes])
                 for statistic, own in statistics.items():

@@ -16,7 +16,7 @@ from vpcore.scoring.assembly import describe_metric, first_paragraph, seconds
 from vpcore.scoring.comparisons import compare_with_baselines
 from vpcore.scoring.findings import summary
 from vpcore.scoring.results import FORMAT, Result, read_json
-from vpcore.scoring.tables import as_csv
+from vpcore.scoring.tables import as_csv, is_ensemble
 from vpcore.signals import Signal
 from vpcore.spec import Spec
 
@@ -34,7 +34,8 @@ def store(run: Run, spec: Spec, result: Result) -> None:
         name += "-" + hashlib.sha256((spec.toml() + code).encode()).hexdigest()[:8]
     path = run.path / "scores" / f"{name}.json"
     try:
-        # Should this be cut short, the result is without its clips, and not beside another's.
+        # Delete the old per-clip scores first, so that an interrupted write cannot pair them
+        # with the new result.
         with suppress(OSError):
             _per_clip_file(path).unlink()
         write_text(path, json.dumps(result, indent=1, allow_nan=False))
@@ -53,14 +54,14 @@ def stored_results(run: Run) -> list[Result]:
         try:
             if "format" not in result:
                 _upgrade(result, run)
-            _rank(result)
+            _sort_key(result)  # a damaged result fails here, where its path is known
         except (KeyError, TypeError, AttributeError) as error:
             raise UserError(f"{path} is damaged ({error!r}). Delete it and score again.") from None
         results.append(result)
-    return sorted(results, key=_rank)
+    return sorted(results, key=_sort_key)
 
 
-def _rank(result: Result) -> tuple[Any, ...]:
+def _sort_key(result: Result) -> tuple[bool, int, bool, str, bool]:
     protocol = result["protocol"]
     other_model = any(not key.startswith(("eval.", "metric.")) for key in protocol["overridden"])
     changed = bool(protocol["overridden"])
@@ -77,7 +78,7 @@ def _upgrade(result: Result, run: Run) -> None:
         head: [time * protocol["stride"] for time in times]
         for head, times in result["times"].items()
     }
-    signals = {head: _result(run, head, protocol["shapes"][head]) for head in result["scores"]}
+    signals = {head: _head_signal(run, head, protocol["shapes"][head]) for head in result["scores"]}
     result.update(
         format=FORMAT,
         blocks=result["clips"],
@@ -102,16 +103,18 @@ def _upgrade(result: Result, run: Run) -> None:
 
 
 def _single_samples(result: Result) -> Iterator[dict[str, Any]]:
+    """The entries that were scored from one sample, which is then its own ensemble mean."""
     sources = list(result["baselines"].values())
-    if not result["protocol"]["stochastic"] or result["samples"] == 1:
+    if not is_ensemble(result):
         sources.append(result["scores"])
     return (entry for heads in sources for own in heads.values() for entry in own.values())
 
 
-def _result(run: Run, head: str, shape: str) -> Signal:
+def _head_signal(run: Run, head: str, shape: str) -> Signal:
     """What a head gives, as far as its units and rate go. `shape` starts with its kind."""
     node = run.spec.nodes.get(head)
-    stream = run.streams.get(getattr(node and node.wiring, "target", ""), Signal(shape=()))
+    target = getattr(node.wiring, "target", "") if node else ""
+    stream = run.streams.get(target, Signal(shape=()))
     return stream if shape.startswith(stream.kind) else Signal(shape=(), fps=stream.fps)
 
 

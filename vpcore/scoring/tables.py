@@ -19,6 +19,17 @@ def sources(result: Scores) -> dict[str, Any]:
     return {"model": result["scores"], **seen, **result["baselines"]}
 
 
+def is_ensemble(result: Scores) -> bool:
+    """Whether its samples differ, so that their mean and their best are scores of their own."""
+    return bool(result["protocol"]["stochastic"] and result["samples"] > 1)
+
+
+def interval_unit(result: Scores) -> str:
+    """What a result's intervals are over, in words."""
+    blocks = result["blocks"]
+    return "clips" if blocks == result["clips"] else f"{blocks:,} recordings or blocks of time"
+
+
 def title(baseline: str) -> str:
     """A baseline's name in a sentence."""
     return baseline.replace("_", "-")
@@ -32,7 +43,7 @@ def number(value: float | None) -> str:
 
 
 def csv_cell(text: str) -> str:
-    """Text that a spreadsheet takes for text, and that a terminal only shows."""
+    """Escape text, so that it is no formula to a spreadsheet and no control code to a terminal."""
     text = printable(text).replace("\n", "\\n").replace("\t", "\\t")
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
@@ -55,6 +66,11 @@ def parts(name: str, entry: Scores, path: Keys = ()) -> Iterator[tuple[str, Keys
     elif len(thresholds) > 1:
         for level in thresholds:
             yield f"{name}>={level}", (*path, "thresholds", level)
+
+
+def path_parts(path: Keys) -> dict[str, str]:
+    """What a path selects, such as `{"variables": "t2m", "thresholds": "1"}`."""
+    return dict(zip(path[::2], path[1::2], strict=True))
 
 
 def follow(entry: Scores, path: Keys) -> Any:
@@ -118,13 +134,12 @@ def headline(result: Scores) -> str:
         scored += f", {protocol['weights']} weights (step {protocol['step']:,})"
     if blocks == 1:
         return f"{scored}; a single recording or block of time gives no interval."
-    over = "clips" if blocks == clips else f"{blocks:,} recordings or blocks of time"
-    return f"{scored}; ± is the 95% interval over {over}."
+    return f"{scored}; ± is the 95% interval over {interval_unit(result)}."
 
 
 def _columns(result: Scores) -> Iterator[tuple[str, Scores, str]]:
     """After the model's first: each column's title, scores and statistic."""
-    if result["samples"] > 1 and result["protocol"]["stochastic"]:
+    if is_ensemble(result):
         yield f"mean of {result['samples']}", result["scores"], "ensemble_mean"
         yield f"best of {result['samples']}", result["scores"], "best"
     for name, scores in sources(result).items():
@@ -146,7 +161,8 @@ def as_table(result: Scores) -> Table:
                 entry = follow(whole, path)
                 if not path and len(set(about["variables"].values())) > 1:
                     continue  # a mean over different units says nothing
-                units = about["variables"][path[1]] if "variables" in path[:1] else about["units"]
+                variable = path_parts(path).get("variables")
+                units = about["units"] if variable is None else about["variables"][variable]
                 interval = "" if entry["ci95"] is None else f" ± {entry['ci95']:.2g}"
                 others = [
                     follow(scores, (head, name, *path)).get(statistic)

@@ -118,6 +118,7 @@ def _check_clips(metric: Metric, samples: Tensor, target: Tensor) -> float:
             score.value.shape[2:] == (len(metric.reported_thresholds),),
             "shapes: scores need a last axis with one entry for each threshold",
         )
+    # The first and the last clip are each scored alone; for a stepwise metric, at one step only.
     for end in (slice(1), slice(-1, None)):
         part = (end, end if metric.stepwise else slice(None))
         alone = scored(samples[:, *part], target[part])

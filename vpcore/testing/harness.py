@@ -73,7 +73,8 @@ def harness(
     latent: Signal | None,
 ) -> tuple[Spec, dict[str, Signal]]:
     """A spec in which the node is called `NODE`, and the streams of its data."""
-    size = (stream and stream.size) or (inputs and inputs[0].size) or (32, 32)
+    sizes = [signal.size for signal in (stream, *inputs[:1]) if signal and signal.size]
+    size = sizes[0] if sizes else (32, 32)
     streams = {"frames": Signal(kind="image", shape=(1, *size)), "number": features(1)}
     nodes: dict[str, NodeSpec] = {}
 
@@ -81,6 +82,7 @@ def harness(
         nodes[name] = NodeSpec(kind, name, Choice(node.__name__, node, own), wiring)
 
     def hold(source: str) -> str:
+        """Add a predictor that carries a stream on into the future, and return its name."""
         add("predictor", f"held_{source}", _Hold, PredictorWiring(from_=(source,), feedback="self"))
         return f"held_{source}"
 
@@ -88,25 +90,28 @@ def harness(
     for name, signal in zip(names, (*inputs, *conditions), strict=True):
         readable = signal.kind in ("image", "pose", "skeleton", "features")
         streams[name] = signal if readable else attrs.evolve(signal, kind="features")
-    ends: tuple[str, ...] = (NODE, hold("number"))
+    held_number = hold("number")
+    sink_inputs: tuple[str, ...] = (NODE, held_number)
     if issubclass(cls, components.Predictor):
         wires = (f"last:{n}" if streams[n].role == "observed" else n for n in names)
         add("predictor", NODE, cls, PredictorWiring(from_=tuple(wires)), options)
         if latent:
             add("latent", "z", _Noise, LatentWiring(drives=NODE), latent)
     elif issubclass(cls, components.Latent | components.Prior):
-        ends = (hold(names[0] if names else "number"),)
-        add("latent", NODE, cls, LatentWiring(drives=ends[0]), options)
+        driven = hold(names[0]) if names else held_number
+        sink_inputs = (driven,)
+        add("latent", NODE, cls, LatentWiring(drives=driven), options)
     elif issubclass(cls, components.Loss):
-        ends = ends[1:]
+        sink_inputs = (held_number,)
         add("loss", NODE, cls, LossWiring(from_=tuple(map(hold, names))), options)
     elif issubclass(cls, components.Stage):
-        streams |= {"target": stream} if stream else {}
+        if stream:
+            streams["target"] = stream
         wiring = HeadWiring(from_=tuple(map(hold, names)), target="target" if stream else None)
         add("head", NODE, cls, wiring, options)
     else:
         add("encoder", NODE, cls, EncoderWiring(from_=tuple(map(hold, names))), options)
-    add("head", "sink", _Sink, HeadWiring(from_=ends, target="number"))
+    add("head", "sink", _Sink, HeadWiring(from_=sink_inputs, target="number"))
     data = Choice("harness", components.Dataset, DataOptions(context=STEPS, horizon=STEPS))  # type: ignore[type-abstract]
     optimizer = Choice("none", components.Optimizer, None)  # type: ignore[type-abstract]
     spec = Spec(

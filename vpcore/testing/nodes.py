@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from vpcore.components import Batch, DirectPredictor, Head, Loss, Node, RecurrentPredictor
+from vpcore.components import Batch, DirectPredictor, Head, Loss, Node, RecurrentPredictor, State
 from vpcore.errors import UserError
 from vpcore.graph import Graph, Noise, Objective, build_graph
 from vpcore.graph.summary import outline, summarise
@@ -18,7 +19,7 @@ from vpcore.runs.tensors import load_weights, save_tensors
 from vpcore.signals import Signal
 from vpcore.spec import Spec
 from vpcore.testing.harness import NODE, harness
-from vpcore.testing.methods import Method, Outputs, forecast, methods_of
+from vpcore.testing.methods import Method, Outputs, forecast, methods_of, recurrent_inputs
 from vpcore.testing.rules import (
     BATCH,
     STEPS,
@@ -97,6 +98,11 @@ def _agree(first: Outputs, second: Outputs, part: Any = ...) -> bool:
     return all(same(first[port][part], second[port][part]) for port in first)
 
 
+def _perturbed(values: Tensor) -> Tensor:
+    """Clearly other values, to see which outputs depend on them."""
+    return 3 * values + 1
+
+
 def _check_shapes(node: Node, method: Method) -> None:
     steps = (
         min(STEPS, getattr(node, "block", None) or STEPS) if method.name == "forecast" else STEPS
@@ -132,14 +138,14 @@ def _check_training(spec: Spec, graph: Graph, methods: Sequence[Method]) -> None
 
 def _check_causality(node: Node, method: Method) -> None:
     if method.causal:
-        changed = [torch.cat([x[:, :-1], 3 * x[:, -1:] + 1], dim=1) for x in method.inputs]
+        changed = [torch.cat([x[:, :-1], _perturbed(x[:, -1:])], dim=1) for x in method.inputs]
         holds = _agree(method(node), method(node, changed), (slice(None), slice(-1)))
         require(holds, f"future: the last step's input changes earlier outputs of {method.name}")
 
 
 def _check_independence(node: Node, method: Method) -> None:
     first = method(node)
-    others = method(node, [torch.cat([x[:1], 3 * x[1:] + 1]) for x in method.inputs])
+    others = method(node, [torch.cat([x[:1], _perturbed(x[1:])]) for x in method.inputs])
     require(
         _agree(first, method(node)), f"state: {method.name} answers differently the second time"
     )
@@ -173,12 +179,15 @@ def _check_direct(
 
 
 def _check_skim(node: RecurrentPredictor, method: Method, latent: Signal | None) -> None:
-    def skim(node: Any, x: list[torch.Tensor], state: Any, **noise: Any) -> Any:
-        return node.skim(
-            x[0], x[1] if latent else None, state, 2, *x[2 if latent else 1 :], **noise
-        )
+    keep = 2
 
-    holds = same(method._replace(function=skim)(node)[""], method(node)[""][:, -2:])
+    def skim(
+        node: RecurrentPredictor, values: list[Tensor], state: State, **noise: Any
+    ) -> tuple[Tensor, State]:
+        x, z, conditions = recurrent_inputs(values, latent)
+        return node.skim(x, z, state, keep, *conditions, **noise)
+
+    holds = same(method._replace(function=skim)(node)[""], method(node)[""][:, -keep:])
     require(holds, "steps: skim must give the last outputs of advance")
 
 

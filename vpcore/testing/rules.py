@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from vpcore.components import Component
 from vpcore.signals import Signal
 from vpcore.spec.convert import structure
 
@@ -29,7 +30,7 @@ def same(first: Tensor, second: Tensor) -> bool:
     )
 
 
-def options_of(cls: Any, options: Mapping[str, Any] | None) -> Any:
+def options_of(cls: type[Component], options: Mapping[str, Any] | None) -> Any:
     """A component's options, from keys as a spec has them."""
     return structure(options or {}, cls.Options)
 

@@ -14,6 +14,7 @@ from vpcore.media import arrays
 from vpcore.scoring.external.options import DataKeys
 
 USUAL_CHANNELS = 4
+"""A longer axis is more likely a height or a width than the channels."""
 
 
 @attrs.frozen
@@ -40,7 +41,7 @@ def read_arrays(forecast: object, truth: object, context: object, keys: DataKeys
     with at("data.layout"):
         arrays.check_layout(layout, true.shape)
     if ours.ndim not in (true.ndim, true.ndim + 1):
-        raise _misfit(ours.shape, true.shape)
+        raise _shape_error(ours.shape, true.shape)
     samples_at = layout.find("N") + 1
     own = layout if ours.ndim == true.ndim else f"{layout[:samples_at]}S{layout[samples_at:]}"
     step = "JD" if "J" in layout else "HWC"
@@ -83,6 +84,7 @@ def _array(source: object, role: str, key: str | None) -> Any:
 
 
 def _layout(forecast: Sequence[int], truth: Sequence[int], dtype: np.dtype) -> str:
+    """Guess the truth's axes from the two shapes."""
     if len(truth) == 5:
         if truth[2] in (1, 3) and min(truth[3:]) > USUAL_CHANNELS:
             raise UserError(
@@ -91,7 +93,7 @@ def _layout(forecast: Sequence[int], truth: Sequence[int], dtype: np.dtype) -> s
             )
         return "NTHWC"
     if len(truth) != 4:
-        raise _misfit(forecast, truth)
+        raise _shape_error(forecast, truth)
     one_clip = tuple(forecast[1:]) == tuple(truth) and forecast[0] != truth[0]
     is_picture = truth[-1] == 1 or (truth[-1] == 3 and dtype == np.uint8)
     if one_clip or is_picture:
@@ -99,7 +101,7 @@ def _layout(forecast: Sequence[int], truth: Sequence[int], dtype: np.dtype) -> s
     return "NTJD" if truth[-1] in (2, 3) else "NTHW"
 
 
-def _misfit(forecast: Sequence[int], truth: Sequence[int]) -> UserError:
+def _shape_error(forecast: Sequence[int], truth: Sequence[int]) -> UserError:
     return UserError(
         f"the forecast is {tuple(forecast)}, and the truth {tuple(truth)}. Give "
         "[clips, samples, steps, ...] and [clips, steps, ...] with the channels last, or name "

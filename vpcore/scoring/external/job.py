@@ -48,18 +48,19 @@ def score_forecasts(
     values = read_values(scored, options.data, options.kinds(plugins))
     signal, (samples, steps) = values.signal, scored.forecast[0].shape[:2]
     head = "pose" if signal.kind in ("pose", "points") else "frames"
-    seen = 0 if scored.context is None else len(scored.context[0])
+    context_length = 0 if scored.context is None else len(scored.context[0])
     task = Task(
         signal=signal,
-        context=tuple(range(1 - seen, 1)),
+        context=tuple(range(1 - context_length, 1)),
         times=tuple(map(int, scored.times or range(1, steps + 1))),
     )
     with at("eval.milliseconds"):
         steps_at(task, options.eval.milliseconds)
-    if options.eval.baselines and not seen:
+    if options.eval.baselines and not context_length:
         raise UserError("eval.baselines: baselines need the frames before. Give the context.")
     with at("eval.baselines"):
-        baselines = Baselines(plugins, {head: task}, options.eval.baselines if seen else ())
+        wanted = options.eval.baselines if context_length else ()
+        baselines = Baselines(plugins, {head: task}, wanted)
     scorer = Scorer({head: signal}, {head: options.metrics(plugins, signal)})
     capacity = cpu_capacity(options.eval.batch_size, task_bytes(task), samples)
     job = _Job(scored, values, head, scorer, baselines, capacity)
@@ -71,7 +72,7 @@ def score_forecasts(
     protocol = {
         "dataset": None,
         "split": None,
-        "context": seen,
+        "context": context_length,
         "horizon": steps,
         "stride": 1,
         "stochastic": samples > 1,
@@ -174,7 +175,8 @@ class _Job:
             for each in zip(*clips, strict=True):
                 yield torch.stack([values.tensor(sample, "forecast") for sample in each])
 
-        if values.has_holes:
+        if values.forecast_has_gaps:
+            # Where any sample is missing, the truth is marked as missing too.
             known = int((~truth.isnan()).sum())
             for sample in samples():
                 truth[sample.isnan()] = torch.nan

@@ -14,7 +14,7 @@ from vpcore.scoring.external.options import DataKeys
 from vpcore.signals import UNLABELLED, Kind, Signal, Variable
 
 MAX_CLASSES = 4096
-PICTURE_SPANS = (0.1, 0.5)
+MIN_SPAN_OF_EACH, MIN_SPAN_OF_WIDEST = 0.1, 0.5
 """Floats within 0 to 1 are a picture, as for `vpcore init`, if each channel that varies spans the
 first of these, and one spans the second."""
 
@@ -25,9 +25,9 @@ class Values:
 
     signal: Signal
     marker: float | None
-    whites: dict[str, float]
+    divisors: dict[str, float]
     """What the `"forecast"`, the `"truth"` and the `"context"` are divided by."""
-    has_holes: bool
+    forecast_has_gaps: bool
     """Whether the forecast is missing somewhere."""
     notes: list[str]
 
@@ -35,7 +35,7 @@ class Values:
         """Of frames `[..., height, width, channels]` or poses, with the channels first."""
         dtype = np.float64 if self.signal.needs_float64 else np.float32
         floats = _floats(values, self.marker, role, dtype)
-        tensor = torch.from_numpy(floats) / self.whites.get(role, 1.0)
+        tensor = torch.from_numpy(floats) / self.divisors.get(role, 1.0)
         if self.signal.kind == "labels":
             return tensor[..., 0].nan_to_num(UNLABELLED).long().clamp(min=UNLABELLED)
         if self.signal.kind == "points" and tensor.shape[-1] == 2:
@@ -44,7 +44,7 @@ class Values:
 
 
 def _floats(values: np.ndarray, marker: float | None, role: str, dtype: type) -> np.ndarray:
-    """A copy with NaN for all that is missing. Only a forecast's infinity is not: it is wrong."""
+    """A copy with NaN for what is missing. Infinity counts as missing, except in a forecast."""
     floats: np.ndarray = np.array(np.ma.getdata(values), dtype, order="C")
     if np.ma.is_masked(values):
         floats[np.ma.getmaskarray(values)] = np.nan
@@ -57,7 +57,7 @@ def _floats(values: np.ndarray, marker: float | None, role: str, dtype: type) ->
 
 @attrs.define
 class _Survey:
-    """Of the forecast, the truth or the context, over all clips."""
+    """The shape, type and range of the forecast, the truth or the context, over all clips."""
 
     shape: tuple[int, ...]
     dtype: np.dtype
@@ -67,7 +67,7 @@ class _Survey:
     has_gaps: bool = False
 
     @property
-    def white(self) -> float | None:
+    def full_scale(self) -> float | None:
         """The largest value of a picture of this type, if it is one of integers."""
         is_picture = self.dtype.kind == "u" and self.dtype.itemsize <= 2
         return float(np.iinfo(self.dtype).max) if is_picture else None
@@ -119,18 +119,20 @@ def read_values(scored: Scored, keys: DataKeys, kinds: set[Kind]) -> Values:
         notes.append(f"The range is taken to be {low:g} to {high:g}; data.range sets it.")
     elif signal.kind == "image" and signal.variables:
         notes.append("Each variable's range is taken from the truth.")
-    whites = {}
+    divisors = {}
     if signal.is_picture:
-        whites = {role: _white(survey, truth) for role, survey in surveys.items()}
-        if not forecast.white and truth.white:
-            notes.append(f"The forecast's values are taken to be from 0 to {whites['forecast']:g}.")
+        divisors = {role: _divisor(survey, truth) for role, survey in surveys.items()}
+        if not forecast.full_scale and truth.full_scale:
+            notes.append(
+                f"The forecast's values are taken to be from 0 to {divisors['forecast']:g}."
+            )
     signal = attrs.evolve(
         signal,
         missing=any(survey.has_gaps for survey in surveys.values()),
         cycle=keys.period or signal.cycle,
         fps=keys.fps or signal.fps,
     )
-    return Values(signal, keys.missing, whites, forecast.has_gaps, notes)
+    return Values(signal, keys.missing, divisors, forecast.has_gaps, notes)
 
 
 def _check_shapes(surveys: dict[str, _Survey]) -> None:
@@ -160,7 +162,8 @@ def _signal(truth: _Survey) -> Signal:
     spans = np.nan_to_num(truth.high - truth.low)
     fits = np.nanmin(truth.low) >= 0 and highs.max() <= 1
     narrowest, widest = spans[spans > 0].min(initial=1), spans.max()
-    if truth.white or (fits and narrowest >= PICTURE_SPANS[0] and widest >= PICTURE_SPANS[1]):
+    spans_enough = narrowest >= MIN_SPAN_OF_EACH and widest >= MIN_SPAN_OF_WIDEST
+    if truth.full_scale or (fits and spans_enough):
         return picture
     names = [f"channel_{index}" for index in range(channels)] if channels > 1 else ["value"]
     variables = map(_variable, names, truth.low.tolist(), highs.tolist())
@@ -194,8 +197,8 @@ def _with_range(signal: Signal, span: tuple[float, float]) -> Signal:
     return attrs.evolve(signal, range=span, variables=variables)
 
 
-def _white(own: _Survey, truth: _Survey) -> float:
+def _divisor(own: _Survey, truth: _Survey) -> float:
     """Floats beside a picture of integers are on its scale, unless they stay near 0 to 1."""
-    if own.white or not truth.white:
-        return own.white or 1.0
-    return truth.white if np.nanmax(own.high, initial=0) > 2 else 1.0
+    if own.full_scale or not truth.full_scale:
+        return own.full_scale or 1.0
+    return truth.full_scale if np.nanmax(own.high, initial=0) > 2 else 1.0
