@@ -85,6 +85,11 @@ def test_longer_forecasts_begin_with_shorter_ones_and_streams_agree(family):
     np.testing.assert_allclose(stream.forecast(12, samples=2)[head], long[head], atol=2e-2)
 
 
+def test_a_long_forecast_shows_its_start_in_a_notebook():
+    forecast = vpcore.load(untrained("video-unet")).predict(CLIP, horizon=101)
+    assert "data:image/gif" in forecast._repr_html_() and "1 to 101" in forecast._repr_html_()
+
+
 def test_threads_can_share_a_model(trained):
     model = vpcore.load(trained)
     with ThreadPoolExecutor(4) as pool:

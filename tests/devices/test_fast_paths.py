@@ -12,7 +12,12 @@ from vpcore.data import move
 from vpcore.devices import Hardware
 from vpcore.graph import Noise, Objective
 from vpcore.runs.tensors import load_tensors
-from vpcore_baselines.cpu_layers import Float32GroupNorm, LargeDepthwiseConv, PointwiseConv
+from vpcore_baselines.cpu_layers import (
+    Float32GroupNorm,
+    LargeDepthwiseConv,
+    PointwiseConv,
+    warp_channels_last,
+)
 
 NOISE = Noise.of(0, 0, range(2))
 
@@ -44,6 +49,13 @@ def assert_same_function(fast, plain, module, *inputs):
 def test_a_cpu_layer_gives_torch_s_output_and_gradients(layer, plain):
     x = torch.randn(3, 6, 6, 9, dtype=torch.float64, requires_grad=True)
     assert_same_function(layer.double(), lambda x: plain.forward(layer, x), layer, x)
+
+
+def test_warping_by_rows_gives_grid_sample_s_output_and_gradients_also_past_the_edges():
+    torch.manual_seed(0)
+    x = torch.randn(2, 5, 6, 9, dtype=torch.float64, requires_grad=True)
+    flows = (3 * torch.randn(2, 6, 6, 9, dtype=torch.float64)).requires_grad_()
+    assert_same_function(warp_channels_last, layers.warp, nn.Identity(), x, flows)
 
 
 @pytest.mark.parametrize("register", ["register_forward_hook", "register_forward_pre_hook"])

@@ -172,9 +172,28 @@ def test_rain_keeps_its_floor_through_rounding_and_negative_rain_is_missing():
     assert dataset.survey().keys["missing"] == -3
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "same"),
+    [
+        ("mm/hr", "mm h**-1", True),
+        ("kg m-2 s-1", "kg/m^2/s", True),
+        ("kg m-2 s-1", "kg/(m2 s)", True),
+        ("kg.m-2", "kg m**-2", True),
+        ("1/s", "s-1", True),
+        ("0.010 mm", "1e-2 mm", True),
+        ("mm/5min", "mm (5 min)-1", True),
+        ("mm/h", "mm", False),
+        ("Pa", "hPa", False),
+        ("0.01 mm", "mm", False),
+        ("mm/5min", "mm/10min", False),
+        ("10^-3 m", "m", False),
+    ],
+)
+def test_units_are_compared_by_their_factors(first, second, same):
+    assert cf.same_units(first, second) == same
+
+
 def test_files_in_other_units_are_refused_and_other_spellings_are_not():
-    assert cf.same_units("mm/hr", "mm h**-1") and cf.same_units("kg m-2 s-1", "kg/m^2/s")
-    assert not cf.same_units("mm/h", "mm") and not cf.same_units("Pa", "hPa")
     save(weather(), "data/a.nc")
     model = vpcore.load(reference_run("data"))
     later = weather(start="2021", seed=1)

@@ -39,6 +39,12 @@ def save_frames(folder, frames, name="frame{}.png"):
         Image.fromarray(frame).save(Path(folder, name.format(index)))
 
 
+def test_of_two_overrides_of_one_key_init_writes_the_later():
+    np.save("clips.npy", drifting(frames=24))
+    vpcore.init("clips.npy", overrides=["train.clip=false", "train.clip=0.5"])
+    assert "clip = 0.5" in Path("spec.toml").read_text()
+
+
 def test_init_train_predict_on_a_messy_folder(cli):
     Path("mes vidéos").mkdir()
     for index, clip in enumerate(drifting(4, 24, (38, 92))):

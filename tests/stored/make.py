@@ -103,8 +103,8 @@ def store(make_data, keys):
 if __name__ == "__main__":
     small = {"predictor.model.widths": [4, 8]}
     for make_data, keys in {
-        videos: small,
-        arrays: small | {"data.layout": "THWC", "data.stride": 2},
+        videos: small | {"predictor.model.travel_width": 8},
+        arrays: small | {"predictor.model.step_width": 8, "data.layout": "THWC", "data.stride": 2},
         poses: {"predictor.model": {"hidden": 8, "blocks": 1, "width": 4}},
     }.items():
         with tempfile.TemporaryDirectory() as folder:

@@ -86,7 +86,9 @@ class Forecast(Mapping[str, np.ndarray]):
     def _repr_html_(self) -> str:
         """For notebooks: the first samples as an animation, and each head's shape."""
         shown = attrs.evolve(
-            self, arrays={head: x[:SHOWN_SAMPLES, :SHOWN_STEPS] for head, x in self.items()}
+            self,
+            arrays={head: x[:SHOWN_SAMPLES, :SHOWN_STEPS] for head, x in self.items()},
+            times={head: times[:SHOWN_STEPS] for head, times in self.times.items()},
         )
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "forecast.gif")

@@ -14,7 +14,7 @@ from vpcore.layers.blocks import (
 from vpcore.layers.cells import full_precision, scan, scan_stack, without_autocast
 from vpcore.layers.conditions import as_map, map_channels
 from vpcore.layers.lstm import ConvLSTMCell, lstm_gates
-from vpcore.layers.motion import finite_flow, sampling_grid, warp
+from vpcore.layers.motion import bilinear_neighbours, finite_flow, sampling_grid, warp
 from vpcore.layers.sequential import Framewise
 from vpcore.layers.time import (
     StepBatchNorm,
@@ -37,6 +37,7 @@ __all__ = [
     "UpConv",
     "activation",
     "as_map",
+    "bilinear_neighbours",
     "channels_to_time",
     "conv_block",
     "conv_stack",

@@ -27,6 +27,17 @@ def sampling_grid(across: Tensor, down: Tensor) -> Tensor:
     return torch.stack([columns + across, rows[:, None] + down], dim=-1)
 
 
+def bilinear_neighbours(places: Tensor, side: int) -> tuple[Tensor, Tensor]:
+    """The two nearest indices along an axis, and their weights: `[batch, 2, ...]`.
+
+    The indices count a margin of one cell at each end, on which all places outside fall.
+    """
+    places = places.clamp(-1, side)
+    low = places.detach().floor()
+    indices = torch.stack([low, low + 1], dim=1).clamp(max=side).long() + 1
+    return indices, torch.stack([1 - (places - low), places - low], dim=1)
+
+
 def warp(x: Tensor, flows: Tensor, padding: str = "zeros") -> Tensor:
     """Copies of a map, side by side, each sampled at its pixels' places plus one flow.
 

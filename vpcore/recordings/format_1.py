@@ -9,7 +9,7 @@ import numpy as np
 
 from vpcore.media import files
 from vpcore.recordings.identity import FrameSet
-from vpcore.recordings.ledger import Entry, pair_off, record
+from vpcore.recordings.ledger import Entry, match_recordings, record
 from vpcore.recordings.parts import Part, hashes_of
 from vpcore.recordings.recording import Recording
 from vpcore.recordings.splitting import SPLITS, Division
@@ -44,7 +44,7 @@ def migrated(
         alike = recording.name in entries and entries[recording.name]["shape"] == shape
         return [recording.name] if alike and not same[recording] else []
 
-    known = pair_off(
+    known = match_recordings(
         recordings,
         lambda r: [name for name in same[r] if name == r.name],
         lambda r: same[r],

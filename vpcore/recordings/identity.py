@@ -112,7 +112,7 @@ class FrameSet:
         return cls([np.pad(octets, ((0, 0), (0, 8 - HASH_BYTES))).view("<i8")])
 
 
-def commonplace(recordings: Sequence[np.ndarray]) -> FrameSet:
+def common_frames(recordings: Sequence[np.ndarray]) -> FrameSet:
     """The frames that different recordings can share without being copies of each other."""
     found = []
     for hashes in recordings:

@@ -14,8 +14,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from vpcore.components import Split
-from vpcore.recordings.identity import FrameSet, commonplace, fingerprint
-from vpcore.recordings.likeness import lookalikes, reencoded, sketch
+from vpcore.recordings.identity import FrameSet, common_frames, fingerprint
+from vpcore.recordings.likeness import reencoded, similar_recordings, sketch
 from vpcore.recordings.parts import Part, frames_of, hashes_of
 from vpcore.recordings.recording import Recording
 from vpcore.recordings.splitting import (
@@ -48,7 +48,7 @@ def match(recordings: Sequence[Recording], entries: Entries) -> dict[Recording, 
         return bool(fingerprint(hashes_of(recording)[:rows, :frames]) == entry["print"])
 
     # By the same contents and name, then by the contents alone, then as a file that has grown.
-    return pair_off(
+    return match_recordings(
         recordings,
         lambda r: [index for index in same[r] if entries[index][0] == r.name],
         lambda r: same[r],
@@ -56,7 +56,7 @@ def match(recordings: Sequence[Recording], entries: Entries) -> dict[Recording, 
     )
 
 
-def pair_off(
+def match_recordings(
     recordings: Sequence[Recording], *rules: Callable[[Recording], Sequence[Any]]
 ) -> dict[Recording, Any]:
     """Give each recording the first free candidate of the first rule that has one."""
@@ -122,7 +122,7 @@ def inheritance(facts: Mapping[str, Any]) -> dict[str, Any]:
     return {"ancestors": entries, "frames": {"train": facts["frames"]["train"]}}
 
 
-def divide_anew(
+def new_split(
     recordings: Sequence[Recording], needed: int, facts: Mapping[str, Any]
 ) -> dict[str, Any]:
     """The facts of a new run's split. What its ancestors knew stays where it was."""
@@ -142,7 +142,7 @@ def divide_anew(
     }
     keys = {recording: (recording.name, *hashes_of(recording).shape) for recording in new}
     alike = {recording: gone[key] for recording, key in keys.items() if key in gone}
-    alike |= lookalikes(new, {index: entry for index, (_, entry) in enumerate(ancestors)})
+    alike |= similar_recordings(new, {index: entry for index, (_, entry) in enumerate(ancestors)})
 
     sketches = {recording: sketch(recording) for recording in recordings}
     copies = reencoded([*known, *new], sketches)
@@ -168,7 +168,7 @@ def divide_anew(
         added_rows = whole._replace(rows=whole.rows[rows:])
         fresh += [part for part in (added_frames, added_rows) if part.size]
 
-    splitter = Splitter(needed, commonplace([hashes_of(r) for r in recordings]), trained)
+    splitter = Splitter(needed, common_frames([hashes_of(r) for r in recordings]), trained)
     given = {split: [p for p in fresh if named[p.recording.name] == split] for split in SPLITS}
     pool = [part for part in fresh if named[part.recording.name] is None]
     splitter.claim("train", kept["train"])
@@ -180,7 +180,7 @@ def divide_anew(
         splitter.claim(split, kept[split] + given[split])
     splitter.claimed["train"] = before
     has_own = {s for s in HELD_OUT for p in splitter.division[s] if named[p.recording.name] == s}
-    splitter.share_out(given["train"] + pool, [s for s in HELD_OUT if s not in has_own])
+    splitter.hold_out(given["train"] + pool, [s for s in HELD_OUT if s not in has_own])
 
     absent = [list(pair) for index, pair in enumerate(ancestors) if index not in used]
     found = record(recordings, splitter.result(), trained)
@@ -240,11 +240,11 @@ def _other_data(
     earlier = [entry for _, entry in facts.get("ancestors", ()) if _trains(entry)]
     chosen = _distinct(chosen, earlier)
     entries = dict(enumerate([*facts["splits"].values(), *earlier]))
-    alike = lookalikes(chosen, entries)
+    alike = similar_recordings(chosen, entries)
     parts = [Part.whole(recording) for recording in chosen if recording not in alike]
     for recording, key in alike.items():
         parts += [part for split, part in _parts(recording, entries[key]) if split == "test"]
     seen = FrameSet(FrameSet.decode(text).hashes for text in facts["frames"].values())
-    splitter = Splitter(needed, commonplace([hashes_of(r) for r in recordings]), seen)
+    splitter = Splitter(needed, common_frames([hashes_of(r) for r in recordings]), seen)
     splitter.claim("test", parts)
     return splitter.division["test"]

@@ -44,7 +44,7 @@ def _direction(text: str) -> np.ndarray:
     return np.asarray(vector / (np.linalg.norm(vector) or 1))
 
 
-def lookalikes(
+def similar_recordings(
     recordings: Sequence[Recording], entries: Mapping[int, Mapping[str, Any]]
 ) -> dict[Recording, int]:
     """For each recording that has an entry's shape and looks as it did, that entry's key."""

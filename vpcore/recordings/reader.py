@@ -70,7 +70,7 @@ class Reader(Recorded):
         needed = frames_needed(self.options)
         is_new = "splits" not in self.facts
         if is_new:
-            self.facts |= ledger.divide_anew(self.all, needed, self.facts)
+            self.facts |= ledger.new_split(self.all, needed, self.facts)
         self.ledger = self.facts
         """The facts, in today's format."""
         if self.format_1:

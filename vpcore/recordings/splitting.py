@@ -74,7 +74,7 @@ class Splitter:
         self.division[split] += kept
         self.claimed[split] |= frames_of(kept) - self.ignored
 
-    def share_out(self, pool: Sequence[Part], wanted: Sequence[Split]) -> None:
+    def hold_out(self, pool: Sequence[Part], wanted: Sequence[Split]) -> None:
         """Hold out some of the pool for each wanted split, and train on the rest."""
         free: list[Part] = []
         rest: list[Part] = []

@@ -74,7 +74,7 @@ def write_spec(
 def _overridden(table: Table, overrides: Overrides) -> Table:
     """With the overrides. Those that take out a node must stay, to act on what is extended."""
     table = Document(table).overridden(overrides).table
-    for key, value in assignments(overrides):
+    for key, value in dict(assignments(overrides)).items():
         if value is False and key.count(".") == 1:
             section, name = key.split(".")
             table.setdefault(section, {})[name] = False

@@ -78,7 +78,8 @@ def check_metric(
         target, *samples = (_in_range(random_clips(signal), signal) for _ in range(SAMPLES + 1))
     forecast, perfect = torch.stack(samples), torch.stack([target] * SAMPLES)
     if signal.missing and target.is_floating_point():
-        target[0, 0] = target[1, 1, ..., 0, :] = torch.nan
+        target[0, 0] = torch.nan  # a whole step
+        torch.atleast_2d(target[1, 1])[..., 0, :] = torch.nan  # a row of another
     check = _check_pooled if isinstance(metric, PooledMetric) else _check_clips
     ordinary, best = check(metric, forecast, target), check(metric, perfect, target)
     if metric.direction is not None:

@@ -36,6 +36,35 @@ class PointwiseConv(nn.Conv2d):
         return functional.linear(x.movedim(1, -1), self.weight.flatten(1), self.bias).movedim(-1, 1)
 
 
+def warp_channels_last(x: Tensor, flows: Tensor) -> Tensor:
+    """`layers.warp` for maps of many channels, as a weighted sum of four rows of a table.
+
+    `grid_sample` visits one channel at a time, and `embedding_bag` all of a pixel's at once.
+    """
+    if not _is_eager_on_cpu(x):
+        return layers.warp(x, flows)
+    batch, channels, height, width = x.shape
+    table = functional.pad(layers.full_precision(x).movedim(1, -1), (0, 0, 1, 1, 1, 1))
+    # [batch, height, width, copies]
+    across, down = layers.finite_flow(flows).movedim(1, -1).unflatten(3, (-1, 2)).unbind(4)
+    columns, column_weights = layers.bilinear_neighbours(
+        across + torch.arange(width)[:, None], width
+    )
+    rows, row_weights = layers.bilinear_neighbours(
+        down + torch.arange(height)[:, None, None], height
+    )
+    rows = rows + (height + 2) * torch.arange(batch).view(-1, 1, 1, 1, 1)
+    indices = (rows[:, :, None] * (width + 2) + columns[:, None]).flatten(1, 2)
+    weights = (row_weights[:, :, None] * column_weights[:, None]).flatten(1, 2)
+    copies = functional.embedding_bag(
+        indices.movedim(1, -1).reshape(-1, 4),
+        table.reshape(-1, channels),
+        mode="sum",
+        per_sample_weights=weights.movedim(1, -1).reshape(-1, 4),
+    )
+    return copies.view(batch, height, width, -1).movedim(-1, 1)
+
+
 class LargeDepthwiseConv(nn.Conv2d):
     """A depthwise convolution that keeps the size. oneDNN's gradient is slow for kernels over 3."""
 

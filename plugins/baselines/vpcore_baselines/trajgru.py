@@ -7,6 +7,7 @@ from torch.nn import functional
 
 from vpcore import layers
 from vpcore.bounds import Count, Depth
+from vpcore_baselines.cpu_layers import PointwiseConv, warp_channels_last
 from vpcore_baselines.forecaster import EncoderForecaster, EncoderForecasterOptions
 
 
@@ -22,12 +23,12 @@ class TrajGRUCell(nn.Module):
             nn.LeakyReLU(0.2),
             nn.Conv2d(flow_width, 2 * links, 5, padding=2),
         )
-        self.from_warped = nn.Conv2d(links * hidden, 3 * hidden, 1)
+        self.from_warped = PointwiseConv(links * hidden, 3 * hidden)
 
     def forward(self, x: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
         if state is None:
             state = layers.full_precision(x.new_zeros(x.shape[0], self.hidden, *x.shape[2:]))
-        warped = layers.warp(state, self.flows(torch.cat([x, state.to(x.dtype)], dim=1)))
+        warped = warp_channels_last(state, self.flows(torch.cat([x, state.to(x.dtype)], dim=1)))
         reset, update, recalled = self.from_warped(warped).chunk(3, dim=1)
         reset_in, update_in, new = self.from_input(x).chunk(3, dim=1)
         new = functional.leaky_relu(new + (reset + reset_in).sigmoid() * recalled, 0.2)

@@ -12,7 +12,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from vpcore.layers import finite_flow, full_precision, sampling_grid, without_autocast
+from vpcore.layers import (
+    bilinear_neighbours,
+    finite_flow,
+    full_precision,
+    sampling_grid,
+    without_autocast,
+)
 
 SMOOTH = 0.55
 """The narrowest Gaussian, in cells, that enlarges a map without showing its grid."""
@@ -121,8 +127,10 @@ def splat(values: Tensor, flow: Tensor) -> Tensor:
     """
     batch, channels, height, width = values.shape
     across, down = flow.nan_to_num(0.0).unbind(1)
-    columns, column_weights = _neighbours(across + torch.arange(width, device=flow.device), width)
-    rows, row_weights = _neighbours(
+    columns, column_weights = bilinear_neighbours(
+        across + torch.arange(width, device=flow.device), width
+    )
+    rows, row_weights = bilinear_neighbours(
         down + torch.arange(height, device=flow.device)[:, None], height
     )
     index = (rows[:, :, None] * (width + 2) + columns[:, None]).flatten(1)
@@ -131,11 +139,3 @@ def splat(values: Tensor, flow: Tensor) -> Tensor:
     sums = shares.new_zeros(batch, channels, (height + 2) * (width + 2))
     sums = sums.scatter_add(2, index[:, None].expand_as(shares), shares)
     return sums.unflatten(2, (height + 2, width + 2))
-
-
-def _neighbours(places: Tensor, side: int) -> tuple[Tensor, Tensor]:
-    """The two nearest indices along an axis with margins, and their weights: `[batch, 2, ...]`."""
-    places = places.clamp(-1, side)
-    low = places.detach().floor()
-    indices = torch.stack([low, low + 1], dim=1).clamp(max=side).long() + 1
-    return indices, torch.stack([1 - (places - low), places - low], dim=1)

@@ -126,7 +126,7 @@ class Arrays(FieldReader):
                 for suffix, timed_streams in _timed(streams, timelines):
                     yield name + suffix, timed_streams
         self._declares_missing |= any(map(file.declares_missing, read))
-        for key in file.arrays.keys() - read:
+        for key in sorted(file.arrays.keys() - read):
             if file.arrays[key].ndim > 1:
                 self._unused[key.rpartition("/")[2]] = None
 

@@ -1,7 +1,7 @@
 """Which axes of a variable are time, the grid and levels, by the CF conventions or by name."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import product
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +32,10 @@ SECONDS = {
 }
 UNIT_SPELLINGS = {"hr": "h", "hour": "h", "sec": "s", "day": "d", "kelvin": "k", "percent": "%"}
 UNIT_SPELLINGS |= dict.fromkeys(("celsius", "°c", "degree_celsius", "degrees_celsius"), "degc")
+_FACTOR = re.compile(
+    r"(/?)\s*(?:\(([^()]+)\)|(\d+(?:\.\d+)?(?:e[-+]?\d+)?)|([^\W\d]+|°c|%))(?:\*\*|\^)?(-?\d+)?"
+)
+"""An optional slash; then brackets, a number or a name; then an optional power."""
 
 
 @attrs.frozen
@@ -52,15 +56,22 @@ def text(variable: Any, attribute: str) -> str:
 
 def same_units(first: str, second: str) -> bool:
     """Whether these spell one unit, as `mm/hr` and `mm h**-1` do. Empty units match any."""
+    return not (first and second) or _factors(first) == _factors(second)
 
-    def powers(units: str) -> list[tuple[str, int]]:
-        found = re.findall(r"(/?)\s*([^\W\d]+|°c|%)(?:\*\*|\^)?(-?\d+)?", units.lower())
-        return sorted(
-            (UNIT_SPELLINGS.get(name, name), int(power or 1) * (-1 if per else 1))
-            for per, name, power in found
-        )
 
-    return not (first and second) or powers(first) == powers(second)
+def _factors(units: str) -> list[tuple[str, int]]:
+    """Each name or number in a unit, with its power: `mm/(5 min)` has mm, 5 and min."""
+
+    def powers(text: str, sign: int) -> Iterator[tuple[str, int]]:
+        for per, bracketed, number, name, power in _FACTOR.findall(text):
+            own = sign * int(power or 1) * (-1 if per else 1)
+            if bracketed:
+                yield from powers(bracketed, own)
+            elif name or float(number) not in (0, 1):  # a share can be "1" or "(0 - 1)"
+                yield UNIT_SPELLINGS.get(name, name) or repr(float(number)), own
+
+    # A number after a slash belongs to the name that follows it, as in mm/5min.
+    return sorted(powers(re.sub(r"/\s*([\d.]+\s*[a-z]+)", r"/(\1)", units.lower()), 1))
 
 
 def timeline(values: np.ndarray, attributes: Mapping[str, Any]) -> Timeline:
