@@ -1,4 +1,4 @@
-"""How `init`, `eval` and `predict` grow with a NetCDF file or a Zarr store, by its chunks."""
+"""How each command grows with a NetCDF file, a Zarr store or a BVH take."""
 
 import os
 import sys
@@ -41,6 +41,18 @@ def _predict(path):
     vpcore.load("run").predict(path).save("forecast.nc")
 
 
+def _score(path):
+    """One forecast from the middle, against the whole store."""
+    vpcore.score("middle.nc", path, ["mse"])
+
+
+def _forecast_the_middle(path):
+    with xr.open_dataset(
+        path, **({"consolidated": False} if path.suffix == ".zarr" else {})
+    ) as data:
+        vpcore.load("run").predict(data.isel(time=slice(1000, 1004)).load()).save("middle.nc")
+
+
 def _cpu_seconds(job, path):
     """Without Python's start and the import of torch."""
     import vpcore.api  # noqa: F401
@@ -57,13 +69,65 @@ def _row(suffix, chunking, frames):
         path = Path(folder, f"data{suffix}")
         apart(_write, path, frames, CHUNKS[chunking])
         figures = [x for job in (_init, _eval, _predict) for x in apart(_cpu_seconds, job, path)]
+        apart(_cpu_seconds, _forecast_the_middle, path)
+        figures += apart(_cpu_seconds, _score, path)
     return [suffix, chunking, frames * SIDE**2 * 4 / 1e9, *figures]
+
+
+def _columns(*commands):
+    return [title for name in commands for title in (name, "GB")]
+
+
+def _write_take(path, frames, joints=22):
+    """A chain of joints that sway."""
+    root = "ROOT j0\n{\nOFFSET 0 0 0\nCHANNELS 6 Xposition Yposition Zposition"
+    turns = " Zrotation Yrotation Xrotation\n"
+    chain = (f"JOINT j{n}\n{{\nOFFSET {n % 3} 4 0\nCHANNELS 3{turns}" for n in range(1, joints))
+    ends = "End Site\n{\nOFFSET 0 1 0\n" + "}\n" * (joints + 1)
+    motion = f"MOTION\nFrames: {frames}\nFrame Time: 0.04"
+    speeds = np.random.default_rng(0).uniform(0.05, 0.3, 3 + 3 * joints)
+    header = f"HIERARCHY\n{root}{turns}{''.join(chain)}{ends}{motion}"
+    np.savetxt(
+        path, 20 * np.sin(np.arange(frames)[:, None] * speeds), "%.3f", header=header, comments=""
+    )
+
+
+def _init_take(path):
+    vpcore.init(path, overrides={"train.steps": 1, "eval.samples": 2, "train.validation_clips": 2})
+
+
+def _train_take(path):
+    vpcore.train("spec.toml", "run")
+
+
+def _predict_take(path):
+    vpcore.load("run").predict(path).save("forecast.bvh")
+
+
+def _take_row(frames):
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["VPCORE_CACHE"] = str(Path(folder, "cache"))
+        path = Path(folder, "take.bvh")
+        _write_take(path, frames)
+        figures = [*apart(_cpu_seconds, _init_take, path)]
+        apart(_cpu_seconds, _train_take, path)
+        for job in (_eval, _predict_take):
+            figures += apart(_cpu_seconds, job, path)
+        return [frames, path.stat().st_size / 1e9, *figures]
+
+
+def takes(frames=10_000):
+    table(
+        "BVH: CPU seconds and peak GB of each command",
+        ["frames", "GB", *_columns("init", "eval", "predict")],
+        map(_take_row, (frames, 10 * frames)),
+    )
 
 
 def stores(frames=5000):
     table(
         "NetCDF and Zarr: CPU seconds and peak GB of each command",
-        ["format", "chunks", "GB as float32", "init", "GB", "eval", "GB", "predict", "GB"],
+        ["format", "chunks", "GB as float32", *_columns("init", "eval", "predict", "score")],
         (
             _row(suffix, chunking, count)
             for suffix in (".nc", ".zarr")

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 import vpcore
 from benchmarks.cases import each_case
-from benchmarks.timing import alternating, apart, command, table
+from benchmarks.timing import alternating, apart, command, seconds, table
 from helpers import TINY, read_spec
 from plain_loop import plain_loss, plain_rollout
 from vpcore.data import move, open_dataset
@@ -124,7 +124,10 @@ def _inference(source, keys):
         )
 
     one, slow, streamed = alternating(
-        lambda: model.predict(clip), plain, lambda: (stream.push(clip[-1]), stream.forecast())
+        lambda: model.predict(clip),
+        plain,
+        lambda: (stream.push(clip[-1]), stream.forecast()),
+        rounds=3 if seconds(plain) > 0.3 else 25,
     )
     (scoring,) = alternating(lambda: vpcore.evaluate(run), rounds=1, warm=0)
     return [1000 * one, slow / one, 1000 * streamed, scoring / 2]

@@ -39,9 +39,9 @@ def save_frames(folder, frames, name="frame{}.png"):
         Image.fromarray(frame).save(Path(folder, name.format(index)))
 
 
-def test_of_two_overrides_of_one_key_init_writes_the_later():
+def test_of_two_overrides_of_one_key_init_writes_the_later(cli):
     np.save("clips.npy", drifting(frames=24))
-    vpcore.init("clips.npy", overrides=["train.clip=false", "train.clip=0.5"])
+    cli("init", "clips.npy", "--set", "train.clip=false", "--set", "train.clip=0.5")
     assert "clip = 0.5" in Path("spec.toml").read_text()
 
 
