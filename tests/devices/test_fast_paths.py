@@ -1,5 +1,7 @@
 """The fast paths against the plain ones, and the CUDA path as far as it can be taken."""
 
+from functools import partial
+
 import pytest
 import torch
 from torch import nn
@@ -18,6 +20,7 @@ from vpcore_baselines.cpu_layers import (
     PointwiseConv,
     warp_channels_last,
 )
+from vpcore_sttr.attention import _unfused_attention
 
 NOISE = Noise.of(0, 0, range(2))
 
@@ -56,6 +59,13 @@ def test_warping_by_rows_gives_grid_sample_s_output_and_gradients_also_past_the_
     x = torch.randn(2, 5, 6, 9, dtype=torch.float64, requires_grad=True)
     flows = (3 * torch.randn(2, 6, 6, 9, dtype=torch.float64)).requires_grad_()
     assert_same_function(warp_channels_last, layers.warp, nn.Identity(), x, flows)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_unfused_attention_gives_torch_s_output_and_gradients(causal):
+    inputs = (torch.randn(3, 2, 5, 4, dtype=torch.float64, requires_grad=True) for _ in range(3))
+    fused = partial(nn.functional.scaled_dot_product_attention, is_causal=causal)
+    assert_same_function(partial(_unfused_attention, causal=causal), fused, nn.Identity(), *inputs)
 
 
 @pytest.mark.parametrize("register", ["register_forward_hook", "register_forward_pre_hook"])

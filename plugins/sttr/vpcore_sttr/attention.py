@@ -12,6 +12,9 @@ from vpcore import UserError, layers
 from vpcore.bounds import Count
 from vpcore.signals import Signal, features
 
+LONGEST_UNFUSED = 128
+"""On a CPU, attention over so few tokens is quicker as two products than in torch's fused kernel."""
+
 
 @attrs.frozen(kw_only=True)
 class TokenOptions:
@@ -68,12 +71,19 @@ class Attention(nn.Module):
 
     def forward(self, x: Tensor, *, causal: bool) -> Tensor:
         qkv = self.project(x.flatten(0, 1)).unflatten(-1, (3, self.heads, -1))
-        # On a CPU the backward pass is several times slower in bfloat16.
-        qkv = layers.full_precision(qkv) if x.is_cpu else qkv
-        query, key, value = (part.transpose(1, 2) for part in qkv.unbind(2))
-        with layers.without_autocast(x):
+        query, key, value = qkv.permute(2, 0, 3, 1, 4)  # each [rows, heads, length, width]
+        if x.is_cpu and x.shape[-2] <= LONGEST_UNFUSED:
+            mixed = _unfused_attention(query, key, value, causal=causal)
+        else:
             mixed = functional.scaled_dot_product_attention(query, key, value, is_causal=causal)
         return self.merge(mixed.transpose(1, 2).flatten(2)).unflatten(0, (-1, x.shape[1]))
+
+
+def _unfused_attention(query: Tensor, key: Tensor, value: Tensor, *, causal: bool) -> Tensor:
+    logits = query @ key.transpose(2, 3) * query.shape[3] ** -0.5
+    if causal:
+        logits = logits + logits.new_full(logits.shape[2:], -math.inf).triu(1)
+    return logits.softmax(3) @ value
 
 
 class Mixer(nn.Module):
