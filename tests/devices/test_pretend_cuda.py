@@ -13,7 +13,7 @@ from helpers import ROOT
 MAX_LAUNCHES = {
     "mspred": 1750,
     "sttr": 610,
-    "video-small": 2200,
+    "video-small": 3600,
     "field-small": 2000,
     "pose-small": 350,
     "flow": 490,

@@ -119,12 +119,20 @@ def test_trajectories_follow_a_turning_flow():
 
 def test_the_noise_is_standard_normal_and_changes_gradually():
     torch.manual_seed(0)
-    noise = BandNoise(1, (12, 20), horizon=12)
+    noise = BandNoise(1, (12, 20), horizon=12).eval()
     noise.spectrum.data.normal_(0, 0.3)
     fields = noise({name: torch.randn(2000, *x.shape) for name, x in noise.signals.items()}, 12)
     assert (fields.std(0) - 1).abs().max() < 0.08
     assert (fields[:, 0] * fields[:, 1]).mean() > 0.9
     assert abs((fields[:, 0] * fields[:, -1]).mean()) < 0.1
+
+
+def test_in_training_each_step_s_noise_is_still_standard_normal_and_neighbours_cancel():
+    torch.manual_seed(0)
+    noise = BandNoise(1, (12, 20), horizon=12)
+    fields = noise({name: torch.randn(2000, *x.shape) for name, x in noise.signals.items()}, 12)
+    assert (fields.std(0) - 1).abs().max() < 0.08
+    assert fields.mean(1).std() < 0.1
 
 
 @pytest.mark.parametrize(("cls", "signal"), BOTH)

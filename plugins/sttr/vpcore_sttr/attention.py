@@ -13,7 +13,7 @@ from vpcore.bounds import Count
 from vpcore.signals import Signal, features
 
 LONGEST_UNFUSED = 128
-"""On a CPU, attention over so few tokens is quicker as two products than in torch's fused kernel."""
+"""On a CPU, attention over so few tokens is quicker as two products than in the fused kernel."""
 
 
 @attrs.frozen(kw_only=True)
