@@ -13,7 +13,7 @@ from vpcore.signals import Signal, Variable, features
 from vpcore_ensemble.augment import AugmentFields
 from vpcore_ensemble.field import AdvectionEnsemble
 from vpcore_ensemble.foreground import separate
-from vpcore_ensemble.motion import lucas_kanade, trajectories
+from vpcore_ensemble.motion import inverted, lucas_kanade, trajectories
 from vpcore_ensemble.network import UNet
 from vpcore_ensemble.noise import BandNoise
 from vpcore_ensemble.resampling import blur, per_side, resize, splat, warp
@@ -115,6 +115,11 @@ def test_trajectories_follow_a_turning_flow():
     came = torch.complex(*(32 * trajectories(velocity, 25)[0, -1, :, 16, 24]))
     place = torch.complex(columns[16, 24], rows[16, 24])
     assert (place - came - place * torch.tensor(-0.5j).exp()).abs() < 0.1
+
+
+def test_a_flow_away_from_an_edge_is_inverted_to_the_same_where_nothing_arrives():
+    flows = torch.tensor([-60.0, 0]).view(1, 1, 2, 1, 1).expand(-1, -1, -1, 8, 32)
+    torch.testing.assert_close(inverted(flows, torch.ones(1, 1, 8, 32)), flows)
 
 
 def test_the_noise_is_standard_normal_and_changes_gradually():

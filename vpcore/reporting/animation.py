@@ -39,7 +39,9 @@ class Animation:
         """Write the GIF."""
         first, *rest = self.frames
         with replacing(path) as draft:
-            first.save(draft, "GIF", append_images=rest, duration=self.durations, loop=0)
+            first.save(
+                draft, "GIF", save_all=True, append_images=rest, duration=self.durations, loop=0
+            )
 
 
 def _quantized(frame: Image.Image) -> Image.Image:

@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from vpcore import layers
 from vpcore.bounds import Count, Depth
-from vpcore_baselines.cpu_layers import PointwiseConv, warp_channels_last
+from vpcore_baselines.cpu_layers import warp_channels_last
 from vpcore_baselines.forecaster import EncoderForecaster, EncoderForecasterOptions
 
 
@@ -23,7 +23,7 @@ class TrajGRUCell(nn.Module):
             nn.LeakyReLU(0.2),
             nn.Conv2d(flow_width, 2 * links, 5, padding=2),
         )
-        self.from_warped = PointwiseConv(links * hidden, 3 * hidden)
+        self.from_warped = nn.Conv2d(links * hidden, 3 * hidden, 1)
 
     def forward(self, x: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
         if state is None:

@@ -90,4 +90,5 @@ def inverted(flows: Tensor, weight: Tensor) -> Tensor:
     flat = flows.flatten(0, 1)
     sums = splat(torch.cat([weight * flat, weight], dim=1), flat / CELL)
     total, arrived = (blur(sums, 0.6) + 0.03 * blur(sums, 2))[..., 1:-1, 1:-1].split([2, 1], dim=1)
-    return (total / (arrived + 1e-6)).unflatten(0, flows.shape[:2])
+    # Where nothing arrives, a cell keeps its own flow. With none, what has left would still show.
+    return ((total + 1e-6 * flat) / (arrived + 1e-6)).unflatten(0, flows.shape[:2])

@@ -199,7 +199,10 @@ class Bvh(Reader):
 
 
 def _streams(take: Take, steps: np.ndarray) -> dict[str, np.ndarray]:
-    return {POSES: take.poses_at(steps)[None], STATES: take.states_at(steps)[None]}
+    # In parts, since interpolating takes several times the memory of its result.
+    parts = np.array_split(steps, len(steps) // 4096 + 1)
+    readers = {POSES: take.poses_at, STATES: take.states_at}
+    return {name: np.concatenate([*map(read, parts)])[None] for name, read in readers.items()}
 
 
 def _shared_skeleton(takes: Mapping[str, Take]) -> Skeleton:

@@ -58,8 +58,8 @@ class Take:
     def poses_at(self, times: np.ndarray) -> np.ndarray:
         """The centred poses between frames, interpolated linearly."""
         before, after, share = _neighbours(times, len(self.states))
-        poses = self.poses
-        return ((1 - share) * poses[before] + share * poses[after]).astype(np.float32)
+        start, end = centred(self.states[before]), centred(self.states[after])
+        return ((1 - share) * start + share * end).astype(np.float32)
 
     def states_at(self, times: np.ndarray) -> np.ndarray:
         """The states between frames. Bones keep their lengths."""
