@@ -44,9 +44,11 @@ class Tokeniser(nn.Module):
         self.joints, width = tokens.shape
         self.values = math.prod(signal.shape) // self.joints
         self.embed = nn.Identity() if self.values == width else nn.Linear(self.values, width)
-        self.positions = nn.Parameter(0.02 * torch.randn(trained, 1, width))
+        # As large as the tokens. Small ones, such as ViT's 0.02, leave the posterior unable to find
+        # the next frame, and its latent collapses.
+        self.positions = nn.Parameter(torch.randn(trained, 1, width))
         # Positions past a training clip are never trained. A seed gives them, so none is stored.
-        fixed = np.random.default_rng(0).normal(0, 0.02, (positions - trained, 1, width))
+        fixed = np.random.default_rng(0).standard_normal((positions - trained, 1, width))
         self.register_buffer("untrained", torch.tensor(fixed).float(), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
