@@ -73,6 +73,22 @@ def test_sttr_s_prior_never_sees_the_future_and_its_posterior_sees_the_last_fram
         assert (new_posterior != posterior).any(-1).all()
 
 
+def test_an_untrained_posterior_can_tell_which_frame_comes_next():
+    """Blind to the order of the future, it has nothing to learn from, and its latent collapses."""
+    node = model_and_batch("sttr", {"data.horizon": 4, "train.init_std": False})[1].nodes["z"]
+    clips = torch.randn(64, 5, node.tokeniser.values).tanh()
+
+    def first_mean(future):
+        return node.posterior(future, (), None)[0].mean[:, 0]
+
+    reordered = clips[:, [0, 4, 3, 2, 1]]
+    replaced = torch.cat([clips[:, :1], clips.roll(1, 0)[:, 1:]], 1)
+    by_order, by_content = (
+        (first_mean(other) - first_mean(clips)).std() for other in (reordered, replaced)
+    )
+    assert by_order > 0.2 * by_content
+
+
 @pytest.mark.parametrize("keep", [1, 3])
 def test_a_transformer_that_drops_unused_steps_gives_the_same_last_ones(keep):
     node = model_and_batch("st-transformer")[1].nodes["model"]
@@ -153,6 +169,12 @@ def test_blobs_peak_at_one_on_their_points_and_read_back_as_them():
     blobs = node.blobs(points)
     assert blobs[0, 0, 0, 3, [20, 18, 12]].tolist() == pytest.approx([1, math.exp(-0.5), 0])
     torch.testing.assert_close(node.readout(blobs), node.expected(points))
+
+
+@pytest.mark.parametrize("name", ["heatmap", "keypoints"])
+def test_maps_of_points_start_nearly_blank(name):
+    node = head(name, POINTS)
+    assert node(torch.randn(2, 1, node.layers[0].in_channels, 8, 12)).mean() < 0.05
 
 
 def test_unlabelled_joints_are_left_out_of_the_loss():

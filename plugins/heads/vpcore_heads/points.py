@@ -10,6 +10,9 @@ from vpcore.components import Score, Site
 from vpcore.signals import Signal
 from vpcore_heads.common import DenseHead, DenseOptions, squared_error
 
+BLANK_LOGIT = -4.0
+"""The maps start near its sigmoid, 0.018, much as the classifier of Lin et al. (2017) does."""
+
 
 @attrs.frozen(kw_only=True)
 class BlobOptions(DenseOptions):
@@ -28,6 +31,9 @@ class BlobHead(DenseHead):
         super().__init__(options, site, channels)
         self.options, self.stream = options, site.target("points")
         self.canvas = self.stream.canvas or (1, 1)
+        # The maps are nearly all blank. From 0.5, they would take hundreds of steps to learn that.
+        with torch.no_grad():
+            self.layers[-1].bias.fill_(BLANK_LOGIT)
 
     def forward(self, *inputs: Tensor) -> Tensor:
         return layers.full_precision(super().forward(*inputs)).sigmoid()
