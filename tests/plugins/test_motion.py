@@ -178,6 +178,19 @@ def test_bone_stretch_is_a_share_and_leaves_out_bones_without_length():
     assert mean(metric("bone_stretch", POSE).score(0.9 * truth + 5, truth)) == pytest.approx(0.1)
 
 
+def test_the_speed_ratio_pools_the_moves_that_the_truth_has():
+    truth = torch.randn(3, 5, 7, 3)
+    truth[0] = truth[0, 0]
+    forecast = 0.25 * truth + 5
+    truth[1, 2, 4] = torch.nan
+    forecast[1, 2, 4] = 100
+    speed = metric("speed_ratio", POSE)
+    score = speed.score(forecast, truth)
+    assert speed.summarise(mean(score), torch.ones(2)) == pytest.approx(0.25)
+    assert not score.weight[:, 0].any()
+    assert not speed.score(forecast[:, :1].expand_as(truth), truth).value[..., 0].any()
+
+
 def test_only_joints_on_the_floor_slide():
     pose = torch.tensor(positions(FIGURE, np.zeros((1, 24)))).float()
     pose[:, 6, 1] += 20

@@ -51,6 +51,7 @@ def vpcore_metrics() -> dict[str, str]:
         "apd": "vpcore_motion.metrics:Apd",
         "root_error": "vpcore_motion.metrics:RootError",
         "bone_stretch": "vpcore_motion.metrics:BoneStretch",
+        "speed_ratio": "vpcore_motion.metrics:SpeedRatio",
         "foot_sliding": "vpcore_motion.metrics:FootSliding",
         "foot_sliding_ratio": "vpcore_motion.metrics:FootSlidingRatio",
         "skeleton_energy": "vpcore_motion.energy:SkeletonEnergy",

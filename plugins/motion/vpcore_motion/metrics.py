@@ -19,6 +19,11 @@ def _pose_distance(first: Tensor, second: Tensor, target: Tensor) -> Score:
     return Score(distance, known.flatten(2).any(2).to(distance.dtype))
 
 
+def _side_by_side(*scores: Score) -> Score:
+    """As the classes of one score, so that each is pooled before their ratio is taken."""
+    return Score(*(torch.stack(parts, -1) for parts in zip(*scores, strict=True)))
+
+
 class Ade(Metric):
     """The L2 distance between whole poses as vectors, averaged over the steps.
 
@@ -91,6 +96,29 @@ class BoneStretch(Metric):
         return masked_mean((length / torch.where(counts, true_length, 1) - 1).abs(), counts)
 
 
+class SpeedRatio(Metric):
+    """How far the joints move from one step to the next, over the same in the true clips, both
+    pooled. A forecast that has come to rest has 0. The first step has no score.
+    """
+
+    kinds = ("pose",)
+    stepwise = False
+    ranked = False
+    ideal = 1.0
+    differentiable = False
+
+    def score(self, forecast: Tensor, target: Tensor) -> Score:
+        before = torch.full_like(target[:, :1], torch.nan)
+        moves, true_moves = (
+            vector_norm(poses.diff(dim=1, prepend=before), dim=-1) for poses in (forecast, target)
+        )
+        known = ~true_moves.isnan()
+        return _side_by_side(masked_mean(moves, known), masked_mean(true_moves, known))
+
+    def summarise(self, means: Tensor, weights: Tensor) -> Tensor:
+        return means[..., 0] / means[..., 1]
+
+
 class FootSliding(Metric):
     """How far the joints that touch the floor move along it in one step.
 
@@ -127,8 +155,7 @@ class FootSlidingRatio(FootSliding):
     unit = ""
 
     def score(self, forecast: Tensor, target: Tensor) -> Score:
-        scores = super().score(forecast, target), super().score(target, target)
-        return Score(*(torch.stack(parts, -1) for parts in zip(*scores, strict=True)))
+        return _side_by_side(super().score(forecast, target), super().score(target, target))
 
     def summarise(self, means: Tensor, weights: Tensor) -> Tensor:
         return means[..., 0] / means[..., 1]
