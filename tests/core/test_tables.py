@@ -41,8 +41,8 @@ def scores(run, metric):
     return json.loads((run / "scores/test.json").read_text())["scores"]["frames"][metric]["mean"]
 
 
-def rows_of(*runs):
-    with vpcore.report(*runs, output="table.csv").open(encoding="utf-8") as file:
+def rows_of(*runs, best=False):
+    with vpcore.report(*runs, output="table.csv", best=best).open(encoding="utf-8") as file:
         return list(csv.DictReader(file))
 
 
@@ -59,6 +59,25 @@ def test_seeds_are_grouped_and_rows_are_named_by_the_key_that_differs(grid):
     for name, column, pick in (("mse", "mse", min), ("psnr", "psnr (dB)", max)):
         (best,) = (row for row in rows if row[f"{name} standing"] == "best")
         assert best is pick(rows, key=lambda row: float(row[column]))
+
+
+def test_best_of_n_is_added_when_asked_for_and_only_at_one_n(grid):
+    def scored(name, samples):
+        keys = KEYS | {"train.steps": 1, "train.init_std": False, "eval.samples": samples}
+        return vpcore.evaluate(vpcore.train(TINY["svg-lp"], name, overrides=keys))
+
+    best = scored("svg", 3)["scores"]["frames"]["mse"]["best"]
+    plain = grid / "lr=0.02,seed=0"
+    assert "mse, best of 3" not in rows_of("svg", plain)[0]
+    rows = rows_of("svg", plain, best=True)
+    assert [float(row["mse, best of 3"]) for row in rows[:2]] == [best, scores(plain, "mse")]
+    assert best < float(rows[0]["mse"])
+
+    scored("more", 4)
+    with pytest.raises(vpcore.UserError, match="3, 4 samples"):
+        rows_of("svg", "more", best=True)
+    with pytest.raises(vpcore.UserError, match="columns to a table"):
+        vpcore.report("svg", best=True)
 
 
 def test_a_tie_is_called_a_tie_and_a_loss_a_loss(grid):

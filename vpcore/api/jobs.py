@@ -98,6 +98,7 @@ def model(
 def report(
     *runs: RunLike,
     output: str | Path | None = None,
+    best: bool = False,
     overrides: Overrides = (),
     plugins: PluginList = (),
 ) -> Path:
@@ -105,7 +106,7 @@ def report(
 
     A sweep's folder stands for its runs. By default the page goes into a lone run's folder, or
     else to `report.html`. `overrides` can give `data.path`, for the pictures of a run whose data is
-    elsewhere.
+    elsewhere. `best` adds the papers' best of N to a table.
     """
     from vpcore.reporting import write_report
 
@@ -113,7 +114,7 @@ def report(
     opened = list({run.path.resolve(): run for run in named}.values())
     is_lone_folder = len(opened) == 1 and not opened[0].packed
     path = Path(output or (opened[0].path if is_lone_folder else Path()) / REPORT)
-    write_report(opened, path, overrides=overrides)
+    write_report(opened, path, overrides=overrides, best=best)
     return path
 
 

@@ -18,6 +18,7 @@ from vpcore.progress import echo
     help="A .html file for the page; .md, .tex or .csv for the table alone. "
     "[default: report.html, in a lone run's folder]",
 )
+@click.option("--best", is_flag=True, help="Add the papers' best of N to a table.")
 @set_option
 @plugin_option
 def command(runs: tuple[str, ...], **options: Any) -> None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import attrs
 
+from vpcore.errors import UserError, some
 from vpcore.reporting.scoreboard import (
     BEST_RUN_TIE_SIGN,
     TIE_SIGN,
@@ -18,6 +19,7 @@ from vpcore.reporting.scoreboard import (
     measures,
     ranked,
 )
+from vpcore.scoring import Result
 from vpcore.scoring.tables import interval_unit, is_ensemble
 
 MAX_MAIN_ROWS = 16
@@ -51,22 +53,28 @@ class Comparison:
     columns: list[Column]
 
     @classmethod
-    def of(cls, contest: Contest) -> "Comparison":
-        """The table of a contest, with the winner of each column marked."""
+    def of(cls, contest: Contest, *, best: bool = False) -> "Comparison":
+        """The table of a contest, with the winner of each column marked.
+
+        `best` adds columns for the best of N.
+        """
         rows, results = [*contest.models, *contest.baselines], contest.results
         several_heads = len({measure.head for measure in measures(results)}) > 1
         parts = [part for part in measures(results, parts=True) if not part.threshold]
+        statistics: dict[Statistic, str] = {"ensemble_mean": "ensemble mean"}
+        if best:
+            statistics["best"] = f"best of {_sample_count(results)}"
         columns = []
         for measure in [*measures(results), *parts]:
             title = f"{measure.head}: {measure.name}" if several_heads else measure.name
             single = [row.cell(measure, "mean") for row in rows]
             columns.append(Column(measure, "mean", title, single))
-            pooled = [row.cell(measure, "ensemble_mean") for row in rows]
-            if any(b.value not in (None, a.value) for a, b in zip(single, pooled, strict=True)):
-                cells = [a if b.value is None else b for a, b in zip(single, pooled, strict=True)]
-                # Copies, since `mark_winner` changes cells and some are in the other column too.
-                copies = [attrs.evolve(cell) for cell in cells]
-                columns.append(Column(measure, "ensemble_mean", f"{title}, ensemble mean", copies))
+            for statistic, name in statistics.items():
+                pairs = [(cell, cell.method.cell(measure, statistic)) for cell in single]
+                if any(b.value not in (None, a.value) for a, b in pairs):
+                    # Copies, since `mark_winner` changes cells and some are in the first column.
+                    cells = [attrs.evolve(a if b.value is None else b) for a, b in pairs]
+                    columns.append(Column(measure, statistic, f"{title}, {name}", cells))
         for column in columns:
             mark_winner(column.cells)
         return cls(contest, rows, *_names(contest, rows), columns)
@@ -88,7 +96,20 @@ class Comparison:
             yield "A score is that of one sample on average, unless it judges all samples together."
         if any(column.statistic == "ensemble_mean" for column in self.columns):
             yield "Under ensemble mean it is that of the samples' mean."
+        if any(column.statistic == "best" for column in self.columns):
+            yield "Best of N picks each clip's sample with the truth in hand, so it favours spread."
         yield from marking_notes([column.cells for column in self.columns], "column")
+
+
+def _sample_count(results: Sequence[Result]) -> int:
+    """The N that all ensembles share. A best of more would win for that alone."""
+    counts = sorted({result["samples"] for result in results if is_ensemble(result)})
+    if len(counts) > 1:
+        raise UserError(
+            f"--best: the runs were scored with {some(counts)} samples. "
+            "Run `vpcore eval` on them with one eval.samples."
+        )
+    return max(counts, default=1)
 
 
 def interval_note(contest: Contest) -> str:

@@ -21,11 +21,17 @@ PAGE_SUFFIXES = (".html", ".htm")
 
 
 def write_report(
-    runs: Sequence[Run], path: Path, *, overrides: Overrides = (), animate: bool = False
+    runs: Sequence[Run],
+    path: Path,
+    *,
+    overrides: Overrides = (),
+    animate: bool = False,
+    best: bool = False,
 ) -> None:
     """Write the page of some runs, or their table alone; with `animate`, a lone run's GIF too.
 
-    `overrides` can only say where the data of the page's pictures is.
+    `overrides` can only say where the data of the page's pictures is. `best` adds the best of N
+    to a table.
     """
     suffix = path.suffix.lower()
     if suffix not in (*PAGE_SUFFIXES, *WRITERS) or path.is_dir():
@@ -40,10 +46,12 @@ def write_report(
             f"--set {unused[0]}: a report shows stored scores, and takes only data.path, for the "
             "pictures of a page. `vpcore eval` takes other keys."
         )
+    if best and kind != "table":
+        raise UserError("--best adds columns to a table. Give -o a .md, .tex or .csv file.")
     check_output(path, kind)
     variants, animation = group_runs(runs), Animation()
     if suffix in WRITERS:
-        text = _table(variants, suffix)
+        text = _table(variants, suffix, best=best)
     else:
         text = render_page(variants, pairs, animation if animate else None)
     with output(path, kind) as draft:
@@ -57,7 +65,7 @@ def markdown_table(runs: Sequence[Run]) -> str:
     return _table(group_runs(runs), ".md")
 
 
-def _table(variants: Sequence[Variant], suffix: str) -> str:
+def _table(variants: Sequence[Variant], suffix: str, *, best: bool = False) -> str:
     unscored = [member for variant in variants if not variant.results for member in variant.members]
     found = contests(variants)
     if not found:
@@ -75,4 +83,4 @@ def _table(variants: Sequence[Variant], suffix: str) -> str:
         )
     for notice in notices:
         say(notice)
-    return WRITERS[suffix]([Comparison.of(contest) for contest in found], notices)
+    return WRITERS[suffix]([Comparison.of(contest, best=best) for contest in found], notices)
