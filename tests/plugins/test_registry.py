@@ -98,6 +98,10 @@ def streams_for(spec):
     }
 
 
+def is_whole(spec):
+    return spec.parent.name != "parts"
+
+
 def summary_of(source, overrides=()):
     spec = read_spec(source, overrides)
     return summarise(spec, outline(spec, streams_for(spec)))
@@ -106,7 +110,8 @@ def summary_of(source, overrides=()):
 @pytest.mark.parametrize(
     "source",
     [item["name"] for item in catalogue.presets(PLUGINS)]
-    + [str(p.relative_to(ROOT)) for p in ROOT.glob("examples/*.toml")],
+    + [str(p.relative_to(ROOT)) for p in ROOT.glob("examples/*.toml")]
+    + [str(p.relative_to(ROOT)) for p in ROOT.glob("examples/claims/*/*.toml") if is_whole(p)],
 )
 def test_every_preset_runs_on_the_meta_device(source):
     summary = summary_of(ROOT / source if source.endswith(".toml") else source)
