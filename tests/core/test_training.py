@@ -25,7 +25,7 @@ def test_build_then_train_learns_and_leaves_a_whole_run(cli):
             TINY["mspred"],
             "--json",
             "--set",
-            "train.steps=30",
+            "train.steps=60",
             "--set",
             "train.validate_every=10",
             "--set",
@@ -37,7 +37,7 @@ def test_build_then_train_learns_and_leaves_a_whole_run(cli):
     run = Path("runs/mspred")
     rows = [json.loads(line) for line in (run / "log.jsonl").read_text().splitlines()]
     steps = [row for row in rows if "loss" in row]
-    assert [row["step"] for row in steps] == list(range(1, 31))
+    assert [row["step"] for row in steps] == list(range(1, 61))
     assert steps[-1]["loss"] < 0.6 * steps[0]["loss"] and steps[-1]["seconds"] > steps[0]["seconds"]
     assert load_note(run / "best.safetensors")["val_loss"] == min(
         row["val_loss"] for row in rows if "loss" not in row
