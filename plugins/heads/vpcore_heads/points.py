@@ -2,7 +2,7 @@
 
 import attrs
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from vpcore import layers
 from vpcore.bounds import Positive
@@ -32,8 +32,7 @@ class BlobHead(DenseHead):
         self.options, self.stream = options, site.target("points")
         self.canvas = self.stream.canvas or (1, 1)
         # The maps are nearly all blank. From 0.5, they would take hundreds of steps to learn that.
-        with torch.no_grad():
-            self.layers[-1].bias.fill_(BLANK_LOGIT)
+        nn.init.constant_(self.layers[-1].get_parameter("bias"), BLANK_LOGIT)
 
     def forward(self, *inputs: Tensor) -> Tensor:
         return layers.full_precision(super().forward(*inputs)).sigmoid()
