@@ -86,6 +86,8 @@ def test_the_embedded_data_keeps_the_contract(name):
 def streams_for(spec):
     """What a preset's data set would declare, without its files."""
     options = spec.data.options
+    if spec.data.use == "shapes":
+        return spec.data.cls(options, {}).streams
     size = options.size or (64, 64)
     return {
         "video": Signal(kind="image", shape=(getattr(options, "channels", None) or 3, *size)),
