@@ -29,6 +29,13 @@ def test_tracking_finds_each_things_moves_and_explains_the_last_frame(seed):
     assert scene.sprites[:, 2].square().mean() < 1e-4
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_rounding_does_not_choose_among_equal_matches(seed):
+    tile = torch.rand(1, 4, 1, 5, 7, generator=torch.Generator().manual_seed(seed))
+    clip = tile.repeat(1, 1, 1, 3, 3)  # so every match has eight equals
+    assert torch.equal(take_apart(clip, 1, 1).moves, take_apart(clip.double(), 1, 1).moves)
+
+
 @pytest.mark.parametrize("family", ["sprites", "video-unet"])
 def test_an_untrained_model_keeps_a_still_scene(family):
     _, graph, _ = model_and_batch(family)

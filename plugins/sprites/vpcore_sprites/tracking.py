@@ -61,7 +61,10 @@ def _best_match(clip: Tensor, sprite: Tensor) -> Tensor:
     """`[batch, time, 2]`: the shift of the sprite that correlates best with each frame."""
     height, width = clip.shape[3:]
     spectrum = (torch.fft.rfft2(clip) * torch.fft.rfft2(sprite).conj()).sum(2)
-    best = torch.fft.irfft2(spectrum, (height, width)).flatten(2).argmax(2)
+    matches = torch.fft.irfft2(spectrum, (height, width)).flatten(2)
+    # Take the first of equal matches, not the one that a device's rounding favours.
+    top = matches.amax(2, keepdim=True)
+    best = (matches >= top - 1e-5 * top.abs()).byte().argmax(2)
     return torch.stack([best // width, best % width], dim=-1)
 
 
