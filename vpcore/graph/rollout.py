@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any, Literal
 
-import attrs
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
@@ -48,7 +48,7 @@ def _call_plainly(function: Callable[..., Any], *arguments: Any) -> Any:
     return function(*arguments)
 
 
-@attrs.define(eq=False)
+@dataclass(eq=False)  # torch.compile can fail on the default factories of an attrs class
 class Rollout:
     """One pass of a model over one batch."""
 
@@ -63,9 +63,9 @@ class Rollout:
     random: Container[str] = ()
     """The nodes that draw from torch's own generators."""
     invoke: Callable[..., Any] = _call_plainly
-    _values: dict[Item, dict[str, tuple[_Block, int]]] = attrs.Factory(dict)
-    _states: dict[Task, State] = attrs.Factory(dict)
-    _encoded: dict[Item, State] = attrs.Factory(dict)
+    _values: dict[Item, dict[str, tuple[_Block, int]]] = field(default_factory=dict)
+    _states: dict[Task, State] = field(default_factory=dict)
+    _encoded: dict[Item, State] = field(default_factory=dict)
     """What `encode_context` gave, which is no sequence."""
     _copies: int = 1
 
@@ -119,7 +119,7 @@ class Rollout:
         def repeat(x: Tensor) -> Tensor:
             return torch.cat([x] * copies) if copies > 1 else x
 
-        fork = attrs.evolve(self)
+        fork = replace(self)
         fork.noise, fork._copies = noise, copies
         fork.forced, fork._states, fork._encoded = tree_map_only(
             Tensor, repeat, (self.forced, self._states, self._encoded)
