@@ -108,7 +108,7 @@ def scoring_on(hardware: Hardware) -> Iterator[None]:
     if tf32:
         matmul.allow_tf32 = False
     try:
-        with hardware.selected():
+        with hardware.selected(tune=False):  # a full card sees each shape only a few times
             yield
     except torch.OutOfMemoryError:
         raise UserError(
