@@ -46,6 +46,8 @@ class Entry(NamedTuple):
     target: Any
     """`"module:Class"`, a class, or a preset's path."""
     distribution: str
+    replayable: bool = False
+    """What its plugin's `vpcore_replayable` says."""
 
 
 class Source(NamedTuple):
@@ -127,7 +129,7 @@ class Plugins:
         self, name: str, distribution: str, load: Callable[[], object], *, given: bool = True
     ) -> None:
         try:
-            entries = [Entry(*offer, distribution) for offer in _offers(load())]
+            entries = list(_entries(load(), distribution))
         except (Exception, SystemExit) as error:
             self.broken[name] = f"{type(error).__name__}: {error}"
             return
@@ -152,7 +154,7 @@ class Plugins:
         return remedy + (" A local plugin needs --plugin FILE." if kind in KINDS else "")
 
 
-def _offers(plugin: object) -> Iterator[tuple[str, str, Any]]:
+def _entries(plugin: object, distribution: str) -> Iterator[Entry]:
     # A manager for each plugin, so that one bad hook cannot spoil another plugin's results.
     manager = pluggy.PluginManager("vpcore")
     manager.add_hookspecs(hookspecs)
@@ -167,9 +169,11 @@ def _offers(plugin: object) -> Iterator[tuple[str, str, Any]]:
         for folder in manager.hook.vpcore_presets()
         for path in folder.rglob("*.toml")
     ]
+    replayable = any(manager.hook.vpcore_replayable())
     for kind, results in tables.items():
         for table in results:
-            yield from ((kind, name, target) for name, target in table.items())
+            for name, target in table.items():
+                yield Entry(kind, name, target, distribution, replayable)
 
 
 def _run_file(file: Path) -> ModuleType:

@@ -78,5 +78,14 @@ def vpcore_presets() -> Path:
 
 
 @hookspec
+def vpcore_replayable() -> bool:
+    """True if a training step with this plugin's parts may be replayed as a CUDA graph.
+
+    Their Python then runs in the first three steps only, a callback's aside. So it must launch the
+    same kernels every time, and an optimiser must take its `lr` as a tensor.
+    """
+
+
+@hookspec
 def vpcore_elsewhere() -> Mapping[str, str]:
     """Glob patterns of names that another distribution supplies, mapped to that distribution."""

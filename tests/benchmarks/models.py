@@ -1,6 +1,8 @@
 """Training, scoring, forecasting and streaming, through the API and the commands."""
 
 import json
+from functools import partial
+from itertools import count, repeat
 from pathlib import Path
 
 import numpy as np
@@ -37,7 +39,8 @@ def ceiling():
             )
             for shape in ((64, 256, 16, 16), (512, 256, 3, 3))
         )
-        (took,) = alternating(lambda x=x, w=weight: functional.conv2d(x, w, padding=1), rounds=9)
+        with hardware.selected():
+            (took,) = alternating(partial(functional.conv2d, x, weight, padding=1), rounds=9)
         yield str(hardware), 2 * 64 * 16 * 16 * weight.numel() / took / 1e9
 
 
@@ -52,8 +55,10 @@ def _training(source, keys):
         groups = [{"params": list(graph.parameters()), "lr": 1e-5}]
         optimiser = specs[0].optimizer.cls(None).create(groups, options.betas, torch.float32)
 
+    ready = learners[0].train_clips.drawn(range(options.batch_size), 0)  # reading is not timed
+
     def plain():
-        batch = move(learners[0].train_clips.drawn(range(options.batch_size), 0), device)
+        batch = move(ready, device)
         noise = Noise.of(0, 0, range(options.batch_size)).to(device)
         plain_loss(
             specs[0], graph, batch, noise, 1e-4, bool(options.teacher_forcing) or None
@@ -61,7 +66,13 @@ def _training(source, keys):
         optimiser.step()
         optimiser.zero_grad()
 
-    *ours, slow = alternating(*(lambda own=own: own.step(0, settings) for own in learners), plain)
+    steps = (partial(next, map(own.step, count(), repeat(settings))) for own in learners)
+    # On a card, the third step is the one that is recorded.
+    turns = {"warm": 3, "rounds": 9} if device.type == "cuda" else {}
+    with learners[0].hardware.selected():
+        *ours, slow = alternating(*steps, plain, **turns)
+    for learner in learners:
+        learner.close()
     default, full = ours[0], ours[-1]
     flops = (
         3 * options.batch_size * summarise(specs[0], outline(specs[0], dataset.streams))["flops"]

@@ -40,7 +40,7 @@ torch.Tensor.backward, Learner.step = backward, counted
 with pretend["install"]():
     for family in sys.argv[2:]:
         keys = own_data(family) | {"train.device": "cuda", "train.precision": "auto"}
-        keys |= {"train.ema": 0.9, "eval.batch_size": 16}
+        keys |= {"train.ema": 0.9, "eval.batch_size": 16, "train.cuda_graph": False}
         run = vpcore.train(TINY[family], family, overrides=keys)
         assert vpcore.evaluate(run)["clips"]
         model = vpcore.load(run)

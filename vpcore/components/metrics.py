@@ -26,12 +26,21 @@ class Score(NamedTuple):
     """0 where there is nothing to score."""
 
 
+_ROW_WEIGHTS: dict[tuple[object, ...], Tensor] = {}
+"""They stay on their device, since a CUDA graph cannot copy from the host."""
+
+
 def row_weights(signal: Signal, like: Tensor) -> Tensor | None:
     """`[height, 1]`: the area of each row's cells over the mean, on a latitude-longitude grid."""
     if not signal.latitudes:
         return None
-    areas = torch.tensor(signal.latitudes, dtype=torch.float64).deg2rad().cos().clamp(min=0)
-    return (areas / areas.mean()).to(like.dtype).to(like.device, non_blocking=True)[:, None]
+    key = signal.latitudes, like.dtype, like.device
+    if key not in _ROW_WEIGHTS:
+        with torch.inference_mode(False):  # training may use them later
+            areas = torch.tensor(signal.latitudes, dtype=torch.float64).deg2rad().cos().clamp(min=0)
+            weights = (areas / areas.mean()).to(like.dtype)[:, None]
+            _ROW_WEIGHTS[key] = weights.to(like.device, non_blocking=like.is_cuda)
+    return _ROW_WEIGHTS[key]
 
 
 def masked_mean(values: Tensor, known: Tensor | None = None) -> Score:

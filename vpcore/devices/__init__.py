@@ -2,5 +2,6 @@
 
 from vpcore.devices.distributed import ProcessGroup
 from vpcore.devices.hardware import Hardware
+from vpcore.devices.replay import Replay
 
-__all__ = ["Hardware", "ProcessGroup"]
+__all__ = ["Hardware", "ProcessGroup", "Replay"]

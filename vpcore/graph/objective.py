@@ -57,17 +57,18 @@ class Objective(nn.Module):
             )
         return samples or fewest
 
-    def request(self, forcing: float) -> Request:
+    def request(self, forcing: Tensor | float) -> Request:
         """What a step with this chance of teacher forcing asks of the graph."""
-        mode = "never" if forcing == 0 else "always" if forcing == 1 else "masked"
+        uncertain = isinstance(forcing, Tensor) or 0 < forcing < 1
+        mode = "masked" if uncertain else "always" if forcing else "never"
         return self.graph.request(posterior=True, losses=True, forcing=mode, forks=self.samples > 1)
 
     def forward(
         self,
         batch: Batch,
         noise: Noise | None = None,
-        kl_weight: float = 1.0,
-        forcing: float = 0.0,
+        kl_weight: Tensor | float = 1.0,
+        forcing: Tensor | float = 0.0,
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """The loss, and its terms before their weights."""
         some, request = next(iter(batch.streams.values())), self.request(forcing)

@@ -33,7 +33,7 @@ CHANGEABLE = (
     *("eval.", "metric."),
     *(f"train.{key}." for key in ("steps", "minutes", "device", "precision", "accumulate")),
     *(f"train.{key}." for key in ("recompute", "log_every", "checkpoint_every", "validate_every")),
-    *("train.workers.", "train.compile."),
+    *("train.workers.", "train.compile.", "train.cuda_graph."),
 )
 """The keys that can change once a run has started, but for the metrics that a loss uses.
 Callbacks that leave the weights alone can too."""

@@ -154,8 +154,11 @@ class TrainOptions:
     recompute: bool = False
     """Activation checkpointing: compute each node again in the backward pass, to save memory."""
     compile: bool = False
-    """Compile the whole step with `torch.compile`; on CUDA, replay it as a CUDA graph. This takes
-    minutes to start, needs a C++ compiler or Triton, and has not yet been run on a GPU."""
+    """Compile the model and its loss with `torch.compile`. This takes minutes to start, and needs
+    a C++ compiler or Triton."""
+    cuda_graph: bool | None = None
+    """In one process on CUDA, record the step's kernels and replay them. By default this is done
+    if every plugin allows it, unless `accumulate` or `recompute` shows that memory is short."""
     log_every: Steps = 10
     """Steps between rows of the log."""
     checkpoint_every: Steps = 1000

@@ -43,7 +43,7 @@ def train_run(run: Run, dataset: Dataset, group: ProcessGroup) -> None:
             stack.enter_context(run.locked())
         learner = Learner(run.spec, dataset, group)
         stack.enter_context(learner.hardware.selected())
-        stack.callback(learner.batches.close)
+        stack.callback(learner.close)
         _Trainer(run, learner, dataset, stack).train()
         group.gather(None)  # the main rank has saved before anyone reads the weights
 

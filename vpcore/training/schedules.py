@@ -3,6 +3,9 @@
 import math
 from typing import NamedTuple
 
+import torch
+from torch import Tensor
+
 from vpcore.runs.checkpoints import Progress
 from vpcore.spec import TrainOptions
 
@@ -10,9 +13,14 @@ from vpcore.spec import TrainOptions
 class Settings(NamedTuple):
     """The scheduled values of one step."""
 
-    lr: float
-    kl_weight: float
-    forcing: float
+    lr: Tensor | float
+    kl_weight: Tensor | float
+    forcing: Tensor | float
+
+    def to(self, device: torch.device) -> "Settings":
+        """As tensors, which a CUDA graph can read. A forcing of 0 or 1 has a plan of its own."""
+        lr, kl_weight, forcing = (torch.full((), float(x), device=device) for x in self)
+        return Settings(lr, kl_weight, forcing if 0 < self.forcing < 1 else self.forcing)
 
 
 def spent(options: TrainOptions, progress: Progress) -> float:

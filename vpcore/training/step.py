@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +12,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from vpcore.components import Batch, Callback, Dataset, ParameterGroups
 from vpcore.data import Clips, move
-from vpcore.devices import Hardware, ProcessGroup
+from vpcore.devices import Hardware, ProcessGroup, Replay
 from vpcore.errors import UserError
 from vpcore.graph import Graph, Noise, Objective, build_graph
 from vpcore.graph.model import note_random_nodes
@@ -20,7 +20,16 @@ from vpcore.graph.sizes import cropped_streams
 from vpcore.graph.torch_noise import seeded
 from vpcore.spec import Spec, TrainOptions
 from vpcore.training.batches import Batches
+from vpcore.training.replaying import capturable, replays
 from vpcore.training.schedules import Settings
+
+
+class _Pass(NamedTuple):
+    """The clips of one forward and backward pass, in a form that `Replay` can see into."""
+
+    streams: dict[str, Tensor]
+    lengths: Tensor | None
+    noise_keys: Tensor
 
 
 class Learner:
@@ -49,15 +58,18 @@ class Learner:
         """Whether the last step had a new shape or plan, and so spent its time compiling."""
         self._compiled: set[tuple[object, ...]] = set()
         self._model: Any = None
+        self.replay = Replay(self._learn) if replays(spec, hardware, group) else None
+
+    def close(self) -> None:
+        """End the workers, and free the memory of any CUDA graphs."""
+        self.batches.close()
+        self.replay = None
 
     def _start(self) -> None:
         """Try the model once, and wrap it. This waits until the weights are loaded."""
         has_idle_parameters = self._probe()
         if self.options.compile:
-            # A CUDA graph overwrites its last outputs, and with them the gradients so far.
-            graphs = self.hardware.device.type == "cuda" and self.options.accumulate == 1
-            mode = "reduce-overhead" if graphs else None
-            compiled = torch.compile(self.objective.planned, mode=mode, dynamic=False)
+            compiled = torch.compile(self.objective.planned, dynamic=False)
             self.objective.planned = compiled  # type: ignore[method-assign]
         self._model = self.objective
         if self.group.size > 1:
@@ -87,29 +99,39 @@ class Learner:
         """Learn from this step's batch. Returns this process's part of the loss and its terms."""
         if self._model is None:
             self._start()
-        options, device = self.options, self.hardware.device
-        totals: dict[str, Any] = defaultdict(float)
+        seed, device = self.options.seed, self.hardware.device
         self.compiled_last_step = False
         # This seed serves compiled code, and whatever else draws outside the rollout.
-        with seeded(hash((options.seed, step, self.group.rank)), device):
-            for number, (positions, batch) in enumerate(self.batches.passes(step), 1):
-                noise = Noise.of(options.seed, step + 1, positions).to(device)
-                seeds = [hash((options.seed, step, position)) for position in positions]
+        with seeded(hash((seed, step, self.group.rank)), device):
+            passes = []
+            for positions, batch in self.batches.passes(step):
+                noise = Noise.of(seed, step + 1, positions).to(device)
+                seeds = [hash((seed, step, position)) for position in positions]
                 for callback in self.callbacks:
                     batch = callback.on_batch(batch, seeds)
-                fraction = len(positions) / options.batch_size
-                syncs = self.group.size == 1 or number == options.accumulate
-                with nullcontext() if syncs else self._model.no_sync():
-                    terms = self._backward(batch, noise, settings, fraction)
-                for name, term in terms.items():
-                    totals[name] = totals[name] + term * fraction
-            if options.clip:
-                nn.utils.clip_grad_norm_(self.graph.parameters(), options.clip)
-            for group, factor in zip(self.optimiser.param_groups, self.lr_factors, strict=True):
-                group["lr"] = settings.lr * factor
+                passes.append(_Pass(batch.streams, batch.lengths, noise.keys))
+            if self.replay:
+                return self.replay(passes, settings.to(device))
+            return self._learn(passes, settings)
+
+    def _learn(self, passes: list[_Pass], settings: Settings) -> dict[str, Tensor]:
+        options = self.options
+        totals: dict[str, Any] = defaultdict(float)
+        for number, (streams, lengths, keys) in enumerate(passes, 1):
+            fraction = len(keys) / options.batch_size
+            syncs = self.group.size == 1 or number == len(passes)
+            with nullcontext() if syncs else self._model.no_sync():
+                terms = self._backward(Batch(streams, lengths), Noise(keys), settings, fraction)
+            for name, term in terms.items():
+                totals[name] = totals[name] + term * fraction
+        if options.clip:
+            nn.utils.clip_grad_norm_(self.graph.parameters(), options.clip)
+        for group, factor in zip(self.optimiser.param_groups, self.lr_factors, strict=True):
+            group["lr"] = settings.lr * factor
+        with capturable(self.optimiser) if self.replay else nullcontext():
             self.optimiser.step()
         self.optimiser.zero_grad()
-        return totals
+        return dict(totals)
 
     def _backward(
         self, batch: Batch, noise: Noise, settings: Settings, fraction: float
@@ -128,7 +150,6 @@ class Learner:
         signature = (self.objective.request(settings.forcing), shapes, batch.lengths is None)
         self.compiled_last_step |= signature not in self._compiled
         self._compiled.add(signature)
-        torch.compiler.cudagraph_mark_step_begin()
         # By default the backward pass is compiled under the forward's autocast.
         return torch._functorch.config.patch(backward_pass_autocast="off")
 

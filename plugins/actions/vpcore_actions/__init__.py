@@ -21,3 +21,9 @@ def vpcore_predictors() -> dict[str, str]:
 def vpcore_presets() -> Path:
     """The model on the pushing data."""
     return Path(__file__).with_name("presets")
+
+
+@hookimpl
+def vpcore_replayable() -> bool:
+    """These parts can train in a CUDA graph."""
+    return True

@@ -20,3 +20,9 @@ def vpcore_elsewhere() -> dict[str, str]:
     """What the manual shows and this distribution lacks, so that a message can name its package."""
     names = ["*sttr*", "*transformer*", "det-lstm-*", "svg-lp-[ds]mmnist", "svg-lp-kth"]
     return dict.fromkeys(names, "vpcore-plugin-sttr")
+
+
+@hookimpl
+def vpcore_replayable() -> bool:
+    """These parts can train in a CUDA graph."""
+    return True

@@ -12,3 +12,9 @@ def vpcore_heads() -> dict[str, str]:
         "vector_stage": "vpcore_decoders.stages:VectorStage",
         "token_stage": "vpcore_decoders.tokens:TokenStage",
     }
+
+
+@hookimpl
+def vpcore_replayable() -> bool:
+    """These parts can train in a CUDA graph."""
+    return True

@@ -11,3 +11,9 @@ def vpcore_encoders() -> dict[str, str]:
         "vgg": "vpcore_encoders.vgg:VggEncoder",
         "linear": "vpcore_encoders.linear:LinearEncoder",
     }
+
+
+@hookimpl
+def vpcore_replayable() -> bool:
+    """These parts can train in a CUDA graph."""
+    return True

@@ -15,3 +15,9 @@ def vpcore_predictors() -> dict[str, str]:
 def vpcore_presets() -> Path:
     """The model, and it on turning shapes."""
     return Path(__file__).with_name("presets")
+
+
+@hookimpl
+def vpcore_replayable() -> bool:
+    """These parts can train in a CUDA graph."""
+    return True

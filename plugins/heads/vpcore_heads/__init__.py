@@ -13,3 +13,9 @@ def vpcore_heads() -> dict[str, str]:
         "segmentation": "vpcore_heads.segmentation:SegmentationHead",
         "pose": "vpcore_heads.pose:PoseHead",
     }
+
+
+@hookimpl
+def vpcore_replayable() -> bool:
+    """These parts can train in a CUDA graph."""
+    return True

@@ -43,3 +43,9 @@ def vpcore_metrics() -> dict[str, str]:
         "class_accuracy": "vpcore_metrics.masks:ClassAccuracy",
         "iou": "vpcore_metrics.masks:Iou",
     }
+
+
+@hookimpl
+def vpcore_replayable() -> bool:
+    """These parts can train in a CUDA graph."""
+    return True

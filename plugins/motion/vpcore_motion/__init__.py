@@ -68,3 +68,9 @@ def vpcore_baselines() -> dict[str, str]:
 def vpcore_presets() -> Path:
     """What `vpcore init` starts from for motion."""
     return Path(__file__).with_name("presets")
+
+
+@hookimpl
+def vpcore_replayable() -> bool:
+    """These parts can train in a CUDA graph."""
+    return True

@@ -17,3 +17,9 @@ def vpcore_predictors() -> dict[str, str]:
 def vpcore_presets() -> Path:
     """It on Moving MNIST."""
     return Path(__file__).with_name("presets")
+
+
+@hookimpl
+def vpcore_replayable() -> bool:
+    """These parts can train in a CUDA graph."""
+    return True

@@ -26,3 +26,9 @@ def vpcore_latents() -> dict[str, str]:
 def vpcore_presets() -> Path:
     """The thesis's recipes, and every row of its tables."""
     return Path(__file__).with_name("presets")
+
+
+@hookimpl
+def vpcore_replayable() -> bool:
+    """These parts can train in a CUDA graph."""
+    return True

@@ -25,3 +25,9 @@ def vpcore_latents() -> dict[str, str]:
 def vpcore_presets() -> Path:
     """Its three forms, and two of them on Moving MNIST."""
     return Path(__file__).with_name("presets")
+
+
+@hookimpl
+def vpcore_replayable() -> bool:
+    """These parts can train in a CUDA graph."""
+    return True

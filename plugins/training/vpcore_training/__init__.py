@@ -20,3 +20,9 @@ def vpcore_callbacks() -> dict[str, str]:
         "ema": "vpcore_training.ema:Ema",
         "tensorboard": "vpcore_training.tensorboard:TensorBoard",
     }
+
+
+@hookimpl
+def vpcore_replayable() -> bool:
+    """These parts can train in a CUDA graph."""
+    return True

@@ -53,7 +53,7 @@ class _Muon(torch.optim.AdamW):
         update = _orthogonalise(matrix.flatten(1), self.dtype)
         weight.mul_(1 - lr * group["weight_decay"])
         scale = 0.2 * max(update.shape) ** 0.5  # for an RMS of 0.2, about that of Adam's updates
-        weight.add_(update.reshape(matrix.shape).movedim(-1, 1), alpha=-lr * scale)
+        weight.sub_(update.reshape(matrix.shape).movedim(-1, 1).to(weight.dtype) * (lr * scale))
 
 
 def _orthogonalise(matrix: Tensor, dtype: torch.dtype) -> Tensor:
