@@ -55,7 +55,8 @@ def _training(source, keys):
         groups = [{"params": list(graph.parameters()), "lr": 1e-5}]
         optimiser = specs[0].optimizer.cls(None).create(groups, options.betas, torch.float32)
 
-    ready = learners[0].train_clips.drawn(range(options.batch_size), 0)  # reading is not timed
+    # The plain loop has no workers, so it is spared the reading. The learners are not.
+    ready = learners[0].train_clips.drawn(range(options.batch_size), 0)
 
     def plain():
         batch = move(ready, device)
